@@ -32,7 +32,7 @@ class Stopped(BaseException):
 
 
 def main() -> int:
-    arguments = _parser().parse_args()
+    arguments = _parse(sys.argv[1:])
     logging.basicConfig(format="testbed: %(message)s")
     log.setLevel(logging.INFO)
     try:
@@ -61,7 +61,7 @@ def main() -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tests.testbed", description=__doc__)
     actions = parser.add_subparsers(dest="action", required=True)
     actions.add_parser("prepare", help="install and build what a cluster needs")
@@ -73,7 +73,10 @@ def _parser() -> argparse.ArgumentParser:
         action.add_argument("directory", type=Path, help="what `up` printed")
     for action in (run, execute):
         action.add_argument("command", nargs="+", help="the command and its arguments, after --")
-    return parser
+    arguments = parser.parse_args(argv)
+    if "--" in argv:  # argparse can swallow the command's own `--`, as in `kubectl exec POD -- ls`
+        arguments.command = argv[argv.index("--") + 1 :]
+    return arguments
 
 
 def _up() -> Testbed:
@@ -115,7 +118,7 @@ def _wait(process: subprocess.Popen[bytes]) -> int:
 
 def _is_in_foreground() -> bool:
     try:
-        with open("/dev/tty", "rb") as terminal:
+        with Path("/dev/tty").open("rb") as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False

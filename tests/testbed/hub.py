@@ -9,7 +9,7 @@ from .site import Site
 
 _RATE_LIMITS = ("--kube-api-qps=500", "--kube-api-burst=1000")
 _BIND_RESOLVER = """
-mount --bind "$0/resolv.conf" /etc/resolv.conf && mount --bind "$0/nsswitch.conf" /etc/nsswitch.conf &&
+for file in resolv.conf nsswitch.conf; do mount --no-mtab --bind "$0/$file" "/etc/$file" || exit; done
 exec "$@"
 """
 # No `cache` plugin and a TTL of zero: a Service resolves as soon as it exists, even after a failed lookup.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from . import cache, conda, oci
 from .commands import run
+from .errors import TestbedError
 from .host import BUSYBOX
 
 PAUSE = "testbed.local/pause:1"
@@ -67,6 +68,11 @@ def model_image(python: str | None = None, packages: Sequence[str] | None = None
     name = f"testbed.local/model:{cache.fingerprint(inputs)}"
 
     def fill(rootfs: Path) -> None:
+        if "DASKSTACK_TESTBED" in os.environ:
+            raise TestbedError(
+                "A bed reaches no package index. Build this image before starting one, with "
+                f"tests.testbed.images.model_image({version!r}, {requirements})."
+            )
         _add_base_system(rootfs)
         _add_system_libraries(rootfs)
         _add_python(rootfs, version, requirements)

@@ -1,7 +1,7 @@
 """The bed's network: a hub that routes between nodes over point-to-point links, and has no route out.
 
-A namespace here has no name and no mount. An idle process holds it open, so it looks the same from every mount
-namespace, cannot clash with another bed's, and disappears with its last process.
+A namespace here has no name and no mount. An idle process holds it open, so it looks the same from every
+mount namespace, cannot clash with another bed's, and disappears with its last process.
 """
 
 from dataclasses import dataclass

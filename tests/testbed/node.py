@@ -30,6 +30,10 @@ class NodeSpec:
     cpus: int = 64
     memory_gib: int = 256
 
+    def __post_init__(self) -> None:
+        for taint in self.taints:  # fail now, not after the node has booted
+            _parse_taint(taint)
+
     def manifest(self, name: str) -> dict[str, object]:
         return {
             "apiVersion": "v1",

@@ -45,7 +45,7 @@ pretend_sysctl() {
 }
 
 hostname "$name"
-mount -t tmpfs tmpfs /run
+mount --no-mtab -t tmpfs tmpfs /run
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then cgroup_version=v2; else cgroup_version=v1; fi
 mount -t sysfs sysfs /sys
 "mount_cgroup_$cgroup_version"
