@@ -1,0 +1,44 @@
+"""Dask on GKE from one file. ML jobs start at `connect`; platform code at `daskstack.components`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from daskstack.errors import (
+    ConnectError,
+    DaskStackError,
+    OutOfMemoryError,
+    RoutingError,
+    ScaleError,
+    SpecError,
+    StackNotUpError,
+    UnknownModelError,
+    WorkerStartError,
+    WorkerTimeoutError,
+)
+
+if TYPE_CHECKING:
+    from daskstack.runtime.client import connect
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConnectError",
+    "DaskStackError",
+    "OutOfMemoryError",
+    "RoutingError",
+    "ScaleError",
+    "SpecError",
+    "StackNotUpError",
+    "UnknownModelError",
+    "WorkerStartError",
+    "WorkerTimeoutError",
+    "connect",
+]
+
+# Loaded on first use, so the controller and most commands never pay for importing Dask.
+_LAZY = {"connect": "daskstack.runtime.client"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'daskstack' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

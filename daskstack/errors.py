@@ -1,0 +1,91 @@
+"""Every error that daskstack raises, and the wording they share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+_MOST_NAMES_LISTED = 20
+
+
+class DaskStackError(Exception):
+    """The base of every error that daskstack raises."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault in a stack's declaration."""
+
+    path: tuple[str | int, ...]
+    message: str
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        key = ".".join(map(str, self.path))
+        return printable(": ".join(part for part in (place, key, self.message) if part))
+
+
+class SpecError(DaskStackError):
+    """A stack's declaration is wrong. `problems` holds every fault found."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = tuple(problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class ToolError(DaskStackError):
+    """Pulumi or uv could not be found, or failed."""
+
+
+class StackNotUpError(DaskStackError):
+    """The stack has not been deployed, or its outputs cannot be found."""
+
+
+class UnknownModelError(DaskStackError):
+    """The stack has no model of that name."""
+
+
+class ConnectError(DaskStackError):
+    """The stack is deployed, but its controller or scheduler cannot be reached."""
+
+
+class RoutingError(DaskStackError):
+    """A task asks for something that no worker group of the model offers."""
+
+
+class ScaleError(DaskStackError):
+    """A request to scale a group cannot be met."""
+
+
+class WorkerStartError(DaskStackError):
+    """A group's workers cannot start."""
+
+
+class WorkerTimeoutError(DaskStackError, TimeoutError):
+    """The workers waited for did not come in the time given."""
+
+
+class OutOfMemoryError(DaskStackError):
+    """A task has run several workers out of memory."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """Say what could have been meant: the nearest of the known names, or else all of them."""
+    names = list(known)
+    by_lower_case = {candidate.lower(): candidate for candidate in names}
+    if nearest := difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    if not names:
+        return "None is declared."
+    unlisted = len(names) - _MOST_NAMES_LISTED
+    more = f" and {unlisted} more" if unlisted > 0 else ""
+    return f"Choose from: {', '.join(names[:_MOST_NAMES_LISTED])}{more}."
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from files and pods cannot drive a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,96 @@
+"""A whole stack, and the checks that span its sections."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from daskstack.errors import suggest
+from daskstack.spec.document import KeyPath
+from daskstack.spec.pools import PoolSpec
+from daskstack.spec.section import Conflict, Section
+from daskstack.spec.settings import PodSettings
+from daskstack.spec.values import Data, DnsLabel, FiniteSeconds, Name, PositiveCount, Text
+from daskstack.spec.workloads import ControllerSpec, GroupSpec, ModelSpec, SchedulerSpec
+
+
+class KubernetesSpec(Section):
+    namespace: DnsLabel | None = None
+    create_namespace: bool = True
+    kubeconfig: Text | None = None
+    context: Text | None = None
+
+
+class CertificatesSpec(Section):
+    validity: FiniteSeconds = 730 * 86400
+    generation: PositiveCount = 1
+
+
+class StackSpec(PodSettings):
+    """One environment: where it runs, its pools, its worker shapes and its models."""
+
+    target: Literal["local", "kubernetes", "gke"] = "local"
+    gke: Data | None = None
+    kubernetes: KubernetesSpec = KubernetesSpec.model_construct()
+    certificates: CertificatesSpec = CertificatesSpec.model_construct()
+    controller: ControllerSpec = ControllerSpec.model_construct()
+    scheduler: SchedulerSpec = SchedulerSpec.model_construct()
+    pools: dict[Name, PoolSpec] = {}
+    groups: dict[Name, GroupSpec] = {}
+    models: dict[Name, ModelSpec] = {}
+
+    def groups_of(self, model: ModelSpec) -> dict[str, GroupSpec]:
+        """A model's groups with its overrides applied. A model that names none has them all."""
+        if "groups" not in model.model_fields_set:
+            return dict(self.groups)
+        return {name: self.group(name, override) for name, override in model.groups.items()}
+
+    def group(self, name: str, override: GroupSpec) -> GroupSpec:
+        declared = self.groups.get(name)
+        return declared.overridden_by(override) if declared else override
+
+    def conflicts(self) -> Iterator[Conflict]:
+        yield from self.pool_conflicts(("controller",), self.controller.pool)
+        yield from self.pool_conflicts(("scheduler",), self.scheduler.pool)
+        for name, group in self.groups.items():
+            yield from self.group_conflicts(("groups", name), group, group)
+        for name, model in self.models.items():
+            path = ("models", name)
+            yield from self.model_conflicts(path, model)
+            if not self.groups_of(model):
+                message = "a model needs a worker group. Declare one under groups, and name it here."
+                yield Conflict((*path, "groups"), message, reads=(("groups",),))
+            for group_name in model.groups:
+                if group_name not in self.groups:
+                    message = f"the group {group_name!r} is not declared. {suggest(group_name, self.groups)}"
+                    yield Conflict((*path, "groups", group_name), message, reads=(("groups", group_name),))
+
+    def model_conflicts(self, path: KeyPath, model: ModelSpec) -> Iterator[Conflict]:
+        yield from self.pool_conflicts((*path, "scheduler"), model.scheduler.pool)
+        if self.target != "local" and all(level.image is None for level in (self, model)):
+            message = f"on the target {self.target} a model needs an image that holds Python and Dask."
+            yield Conflict((*path, "image"), message, reads=(("image",),))
+        groups = self.groups_of(model)
+        for name, override in model.groups.items():
+            yield from self.group_conflicts((*path, "groups", name), groups[name], override)
+        for name, group in groups.items():
+            if group.fallback in self.groups.keys() - groups.keys():
+                message = f"the group {name!r} falls back on {group.fallback!r}. Add that to this model too."
+                yield Conflict((*path, "groups"), message)
+
+    def group_conflicts(self, path: KeyPath, group: GroupSpec, written: GroupSpec) -> Iterator[Conflict]:
+        """Faults of `group`, as far as they come from the keys that `written` sets at `path`."""
+        name = str(path[-1])
+        yield from self.pool_conflicts(path, written.pool)
+        if bounds := sorted(written.model_fields_set & {"min", "max"}):
+            reads = tuple((*place, key) for place in (path, ("groups", name)) for key in ("min", "max"))
+            for conflict in group.range_conflicts():
+                yield Conflict((*path, bounds[-1]), conflict.message, reads)
+        others = [other for other in self.groups if other != name]
+        if written.fallback and name in self.groups and written.fallback not in others:
+            message = f"{written.fallback!r} is not another group. {suggest(written.fallback, others)}"
+            yield Conflict((*path, "fallback"), message, reads=(("groups", written.fallback),))
+
+    def pool_conflicts(self, path: KeyPath, pool: str | None) -> Iterator[Conflict]:
+        # A local stack needs no pools; where it declares some, its names are checked all the same.
+        if pool is not None and pool not in self.pools and (self.pools or self.target != "local"):
+            message = f"the pool {pool!r} is not declared under pools. {suggest(pool, self.pools)}"
+            yield Conflict((*path, "pool"), message, reads=(("pools", pool),))

@@ -1,0 +1,117 @@
+"""The kinds of value that keys take."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Protocol, TypeGuard
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from daskstack.spec.document import Unquoted
+from daskstack.spec.units import parse_bytes, parse_cores, parse_memory, parse_seconds
+
+
+class Deferred(Protocol):
+    """A Pulumi output, known here by its shape so that reading a spec does not load Pulumi."""
+
+    def apply(self, func: Callable[[Any], Any]) -> Any: ...
+
+    def is_secret(self) -> Any: ...
+
+
+def is_deferred(value: object) -> TypeGuard[Deferred]:
+    # Asked of the type, because an output answers to every attribute.
+    return hasattr(type(value), "apply") and hasattr(type(value), "is_secret")
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str | int | float):
+        raise ValueError("expected text. Put the value in quotes.")
+    if "\0" in str(value):
+        raise ValueError("text cannot hold a NUL character.")
+    return "".join(str(value))  # a plain str, also of a subclass
+
+
+def as_data(value: Any) -> Any:
+    """Free-form data, with unquoted scalars typed as YAML would."""
+    if isinstance(value, Mapping):
+        return {as_text(key): as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_data(item) for item in value]
+    return value.typed() if isinstance(value, Unquoted) else value
+
+
+def matching(pattern: str, rule: str) -> Callable[[object], str]:
+    """A validator for text of one form. `rule` completes "'x' is not ..."."""
+    form = re.compile(pattern)
+
+    def check(value: object) -> str:
+        text = as_text(value)
+        if len(text) > 1024 or not form.fullmatch(text):
+            raise ValueError(f"{text!r:.140} is not {rule}.")
+        return text
+
+    return check
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a whole number, not {as_text(value)}.")
+    return value
+
+
+def _finite(seconds: float) -> float:
+    if not 0 < seconds < math.inf:
+        raise ValueError("this needs a real duration above zero, like 10m.")
+    return seconds
+
+
+def _amount(value: object) -> float:
+    text = as_text(value)
+    try:
+        amount = float(text)
+    except ValueError:
+        amount = parse_bytes(text)
+    if not 0 < amount < math.inf:
+        raise ValueError(f"a worker cannot offer {text} of a resource. Give a number above zero.")
+    return amount
+
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_DNS_NAME = rf"(?=.{{1,253}}$){_DNS_LABEL}(\.{_DNS_LABEL})*"
+_LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_WORD_RULE = "up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+
+check_name = matching(
+    r"[A-Za-z0-9][-A-Za-z0-9_.]{0,127}",
+    "a valid name. Use up to 128 letters, digits, '-', '_' or '.', and start with a letter or digit",
+)
+
+Text = Annotated[str, BeforeValidator(as_text)]
+Name = Annotated[str, BeforeValidator(check_name)]
+DnsLabel = Annotated[
+    str, BeforeValidator(matching(_DNS_LABEL, "valid here. Use up to 63 lower-case letters, digits or '-'"))
+]
+ObjectName = Annotated[
+    str, BeforeValidator(matching(_DNS_NAME, "a Kubernetes name. Use lower-case letters, digits, '-' or '.'"))
+]
+LabelKey = Annotated[
+    str,
+    BeforeValidator(
+        matching(rf"({_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_LABEL_WORD}", f"a Kubernetes key. Use {_WORD_RULE}")
+    ),
+]
+LabelValue = Annotated[str, BeforeValidator(matching(f"({_LABEL_WORD})?", f"a label. Use {_WORD_RULE}"))]
+ResourceName = Annotated[
+    str, BeforeValidator(matching(r"[A-Za-z][-\w./]*", "a resource's name. Use letters, digits, '-' or '_'"))
+]
+Amount = Annotated[float, BeforeValidator(_amount)]
+Count = Annotated[int, Field(ge=0, le=100_000), BeforeValidator(_not_boolean)]
+PositiveCount = Annotated[int, Field(ge=1, le=100_000), BeforeValidator(_not_boolean)]
+Cores = Annotated[float, BeforeValidator(parse_cores)]
+Memory = Annotated[int, BeforeValidator(parse_memory)]
+Seconds = Annotated[float, BeforeValidator(parse_seconds)]
+FiniteSeconds = Annotated[Seconds, AfterValidator(_finite)]
+Data = Annotated[dict[str, Any], BeforeValidator(as_data)]

@@ -1,0 +1,100 @@
+"""What runs: worker groups, models with their schedulers, and the controller."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from daskstack.spec.section import Conflict, Section
+from daskstack.spec.settings import PodSettings
+from daskstack.spec.units import GIB, MIB
+from daskstack.spec.values import (
+    Amount,
+    Cores,
+    Count,
+    FiniteSeconds,
+    Memory,
+    Name,
+    PositiveCount,
+    ResourceName,
+    Seconds,
+    matching,
+)
+
+DEFAULT_CONTROLLER_IMAGE = "ghcr.io/dask/dask:2026.8.0"
+
+
+class GroupSpec(PodSettings):
+    """The shape of one worker, and how many of them there may be."""
+
+    pool: Name | None = None
+    cpu: Cores = 1
+    memory: Memory = 4 * GIB
+    gpus: Count = 0
+    threads: PositiveCount | None = None
+    resources: dict[ResourceName, Amount] = {}
+    min: Count = 0
+    max: Count = 10
+    idle_timeout: Seconds = 60
+    start_timeout: Seconds = 20 * 60
+    drain_timeout: FiniteSeconds = 5 * 60
+    fallback: Name | None = None
+
+    def conflicts(self) -> Iterator[Conflict]:
+        # Alone, a GroupSpec may be a model's override, whose max stands elsewhere.
+        return self.range_conflicts() if "max" in self.model_fields_set else iter(())
+
+    def range_conflicts(self) -> Iterator[Conflict]:
+        if self.min > self.max:
+            message = f"min ({self.min}) is above max ({self.max}). Lower min or raise max."
+            yield Conflict(("min",), message, reads=(("max",),))
+
+
+class SchedulerSpec(PodSettings):
+    pool: Name | None = None
+    cpu: Cores = 0.25
+    memory: Memory = GIB
+    idle_timeout: Seconds = 30 * 60
+
+
+class ControllerSpec(PodSettings):
+    pool: Name | None = None
+    cpu: Cores = 0.05
+    memory: Memory = 256 * MIB
+
+
+_check_python = matching(r"3\.[1-9][0-9](\.[0-9]+)?", "a Python that Dask runs on. Write it like 3.12")
+_check_requirement = matching(r"[^-\s][^\n\r]*", "a requirement. Write it like prophet or numpy<2")
+
+
+def _python(value: object) -> str:
+    if isinstance(value, float):
+        raise ValueError(f"write the version as text: as a number, 3.10 is the same as 3.1. Got {value}.")
+    return _check_python(value)
+
+
+class LocalEnvironment(Section):
+    """What stands in for a model's image on the target `local`."""
+
+    python: Annotated[str, BeforeValidator(_python)] | None = None
+    packages: list[Annotated[str, BeforeValidator(_check_requirement)]] = []
+
+
+def _named_groups(value: object) -> object:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        return value
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("give a list of names, like [cpu, gpu], or a map, like {cpu: {}, gpu: {max: 2}}.")
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice. Keep one.")
+    return {name: {} for name in names}
+
+
+class ModelSpec(PodSettings):
+    """One image with its scheduler and groups. The first group is the default."""
+
+    groups: Annotated[dict[Name, GroupSpec], BeforeValidator(_named_groups)] = {}
+    scheduler: SchedulerSpec = SchedulerSpec.model_construct()
+    local: LocalEnvironment | None = None
