@@ -1,0 +1,107 @@
+"""The command lines and environments of schedulers and workers, the same on every target."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from daskstack import contract
+from daskstack.plan.units import GroupPlan, SchedulerPlan
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What differs between targets: where files lie, and who listens where."""
+
+    code_folder: str
+    tls_folder: str
+    controller: str
+    scheduler: str
+    # None listens on the pod's own address.
+    host: str | None
+    http_port: int
+
+    @property
+    def archive(self) -> str:
+        return f"{self.code_folder}/{contract.CODE_ARCHIVE}"
+
+
+def scheduler_arguments(wiring: Wiring) -> list[str]:
+    """What follows `dask` on a scheduler's command line."""
+    return ["scheduler", "--port", wiring.scheduler.rpartition(":")[2], *_common_arguments(wiring)]
+
+
+def worker_arguments(plan: GroupPlan, wiring: Wiring) -> list[str]:
+    """What follows `dask` on a worker's command line."""
+    shape = plan.shape
+    resources = ",".join(f"{name}={amount:.15g}" for name, amount in shape.resources.items())
+    return [
+        *("worker", wiring.scheduler),
+        # Left to itself, Dask would size both by the node and not by the pod.
+        *("--nthreads", str(shape.threads), "--memory-limit", str(shape.memory)),
+        *("--resources", resources),
+        # Kubernetes is the nanny. Dask's own doubles the start time, and its workers cannot have children.
+        *("--no-nanny", "--no-dashboard"),
+        *_common_arguments(wiring),
+        *plan.settings.worker_args,
+    ]
+
+
+def _common_arguments(wiring: Wiring) -> list[str]:
+    return [
+        *("--protocol", "tls"),
+        *(("--host", wiring.host) if wiring.host else ()),
+        *("--dashboard-address", f"{wiring.host or ''}:{wiring.http_port}"),
+        *("--preload", f"{wiring.code_folder}/{contract.PRELOAD_SCRIPT}"),
+    ]
+
+
+def environment(plan: SchedulerPlan | GroupPlan, wiring: Wiring) -> dict[str, Any]:
+    """Our defaults, then the user's settings, then what the stack cannot work without."""
+    defaults = {"PYTHONUNBUFFERED": "1"}
+    own = {
+        contract.CODE_VARIABLE: wiring.archive,
+        contract.CONTROLLER_VARIABLE: wiring.controller,
+        contract.TLS_VARIABLE: wiring.tls_folder,
+        contract.MODEL_VARIABLE: plan.model,
+        "DASK_SCHEDULER_ADDRESS": wiring.scheduler,
+    }
+    if isinstance(plan, GroupPlan):
+        # A nanny would set these. Without them, numerical libraries start a thread per core of the node.
+        native_threads = str(max(1, int(plan.cores // plan.shape.threads)))
+        defaults |= {f"{library}_NUM_THREADS": native_threads for library in ("OMP", "MKL", "OPENBLAS")}
+        defaults |= {"MALLOC_TRIM_THRESHOLD_": "65536"}
+        own[contract.GROUP_VARIABLE] = plan.shape.name
+        own[contract.DRAIN_VARIABLE] = f"{plan.shape.drain_timeout:g}"
+    # Hashes must agree between processes, for shuffles of text.
+    defaults["PYTHONHASHSEED"] = "6640"
+    user = config_variables(plan.settings.dask_config) | plan.settings.env
+    return defaults | user | config_variables(_tls_config(wiring.tls_folder)) | own
+
+
+def _tls_config(folder: str) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "distributed.comm.require-encryption": True,
+        "distributed.comm.tls.ca-file": f"{folder}/{contract.CA_FILE}",
+    }
+    for role in ("scheduler", "worker", "client"):
+        config[f"distributed.comm.tls.{role}.cert"] = f"{folder}/{contract.CERT_FILE}"
+        config[f"distributed.comm.tls.{role}.key"] = f"{folder}/{contract.KEY_FILE}"
+    return config
+
+
+def config_variables(config: dict[str, Any]) -> dict[str, str]:
+    """Dask settings with dotted keys, as the variables that Dask reads."""
+    values: dict[str, Any] = {}
+    for key, value in config.items():
+        parts = key.split(".")
+        # Dask lower-cases a variable's name, so a key such as GPU travels in the value.
+        cut = next((i for i, part in enumerate(parts) if i and not re.fullmatch("[-a-z0-9_]+", part)), None)
+        name = "DASK_" + "__".join(parts[:cut]).upper().replace("-", "_")
+        if cut is None:
+            values[name] = value
+            continue
+        holder = values.setdefault(name, {})
+        for part in parts[cut:-1]:
+            holder = holder.setdefault(part, {})
+        holder[parts[-1]] = value
+    return {name: repr(value) for name, value in values.items()}

@@ -1,0 +1,167 @@
+"""Kubernetes objects as plain data. The names of Secrets and ConfigMaps may be Pulumi outputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from daskstack import contract
+from daskstack.contract import Declaration
+from daskstack.plan import commands, pods
+from daskstack.plan.pods import CODE_FOLDER, TLS_FOLDER, Manifest, Mounts
+from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+
+# Pods come and go on the controller's word, and their nodes may take minutes. `up` waits for none.
+_NO_WAIT = {"pulumi.com/skipAwait": "true"}
+_CONTROLLER_START_SECONDS = 600
+# Connects without the event loop, so that a task which holds the GIL leaves its worker ready.
+_WORKER_PROBE = {"tcpSocket": {"port": "http"}}
+
+
+@dataclass(frozen=True)
+class Manifests:
+    stack: StackPlan
+
+    @property
+    def controller_address(self) -> str:
+        return self._address(self.stack.object_name(role="controller"), contract.CONTROLLER_PORT)
+
+    def scheduler_address(self, model: str) -> str:
+        return self._address(self.stack.object_name(model, role="scheduler"), contract.SCHEDULER_PORT)
+
+    def metadata(
+        self,
+        name: str | None,
+        labels: dict[str, str] | None = None,
+        annotations: dict[str, str] | None = None,
+    ) -> Manifest:
+        """Without a name, Pulumi makes one up, and a new one when the content changes."""
+        return pods.without_empty(
+            name=name,
+            namespace=self.stack.namespace,
+            labels={"app.kubernetes.io/part-of": "daskstack", contract.STACK_LABEL: self.stack.id}
+            | (labels or {}),
+            annotations=annotations,
+        )
+
+    def namespace(self) -> Manifest:
+        return {"metadata": {"name": self.stack.namespace}}
+
+    def controller_account(self, plan: UnitPlan) -> Manifest:
+        return {"metadata": self.metadata(plan.name)}
+
+    def controller_role(self, plan: UnitPlan) -> Manifest:
+        rules = [
+            {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list", "watch"]},
+            {"apiGroups": ["apps"], "resources": ["deployments/scale"], "verbs": ["patch"]},
+            {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]},
+            {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]},
+        ]
+        return {"metadata": self.metadata(plan.name), "rules": rules}
+
+    def controller_binding(self, plan: UnitPlan) -> Manifest:
+        account = plan.settings.service_account or plan.name
+        return {
+            "metadata": self.metadata(plan.name),
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": plan.name},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": self.stack.namespace}],
+        }
+
+    def controller(self, plan: UnitPlan, mounts: Mounts) -> Manifest:
+        template = pods.template(
+            plan,
+            mounts,
+            args=[
+                "python",
+                f"{CODE_FOLDER}/{contract.CODE_ARCHIVE}",
+                "controller",
+                "kubernetes",
+                self.stack.id,
+            ],
+            env=plan.settings.env | {contract.TLS_VARIABLE: TLS_FOLDER},
+            ports={"control": contract.CONTROLLER_PORT},
+            probe={"tcpSocket": {"port": "control"}},
+        )
+        template["spec"] |= {
+            "serviceAccountName": plan.settings.service_account or plan.name,
+            "automountServiceAccountToken": True,
+        }
+        patience = {"pulumi.com/timeoutSeconds": str(_CONTROLLER_START_SECONDS)}
+        return self._deployment(plan, template, 1, {"type": "Recreate"}, patience)
+
+    def controller_service(self, plan: UnitPlan) -> Manifest:
+        return self._service(plan, {"control": contract.CONTROLLER_PORT})
+
+    def scheduler(self, plan: SchedulerPlan, mounts: Mounts) -> Manifest:
+        wiring = self.wiring(plan.model)
+        template = pods.template(
+            plan,
+            mounts,
+            args=["dask", *commands.scheduler_arguments(wiring)],
+            env=commands.environment(plan, wiring),
+            ports={"dask": contract.SCHEDULER_PORT, "http": contract.HTTP_PORT},
+            probe={"httpGet": {"path": contract.READY_PATH, "port": "http"}},
+        )
+        declared = _declared(
+            Declaration(plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout)
+        )
+        # Recreate, because two schedulers of one model must never serve at once.
+        return self._deployment(plan, template, int(plan.starts_awake), {"type": "Recreate"}, declared)
+
+    def scheduler_service(self, plan: SchedulerPlan) -> Manifest:
+        return self._service(plan, {"dask": contract.SCHEDULER_PORT, "http": contract.HTTP_PORT})
+
+    def group(self, plan: GroupPlan, mounts: Mounts) -> Manifest:
+        wiring = self.wiring(plan.model)
+        launcher = ["python", wiring.archive, "with-gpu-driver"] if plan.shape.gpus else []
+        template = pods.template(
+            plan,
+            mounts,
+            args=[*launcher, "dask", *commands.worker_arguments(plan, wiring)],
+            env=commands.environment(plan, wiring),
+            ports={"http": contract.HTTP_PORT},
+            probe=_WORKER_PROBE,
+        )
+        template["spec"]["terminationGracePeriodSeconds"] = math.ceil(plan.shape.drain_timeout)
+        # No surge: a spare GPU may not exist, and a leaving worker waits for its successor anyway.
+        strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}
+        declared = _declared(Declaration(plan.model, plan.shape))
+        return self._deployment(plan, template, plan.shape.min, strategy, declared)
+
+    def wiring(self, model: str) -> commands.Wiring:
+        scheduler = self.scheduler_address(model)
+        return commands.Wiring(
+            CODE_FOLDER, TLS_FOLDER, self.controller_address, scheduler, None, contract.HTTP_PORT
+        )
+
+    def _address(self, service: str, port: int) -> str:
+        return f"tls://{service}.{self.stack.namespace}.svc:{port}"
+
+    def _deployment(
+        self, plan: UnitPlan, template: Manifest, replicas: int, strategy: Any, annotations: dict[str, str]
+    ) -> Manifest:
+        return {
+            "metadata": self.metadata(plan.name, plan.settings.labels | plan.labels, annotations),
+            "spec": {
+                "replicas": replicas,
+                "revisionHistoryLimit": 1,
+                "selector": {"matchLabels": {contract.UNIT_LABEL: plan.name}},
+                "strategy": strategy,
+                "template": template,
+            },
+        }
+
+    def _service(self, plan: UnitPlan, ports: dict[str, int]) -> Manifest:
+        return {
+            "metadata": self.metadata(plan.name, plan.labels, _NO_WAIT),
+            "spec": {
+                "selector": {contract.UNIT_LABEL: plan.name},
+                "ports": [{"name": name, "port": port, "targetPort": name} for name, port in ports.items()],
+                # There is one pod and callers retry, so waiting for a probe would only slow a wake-up.
+                "publishNotReadyAddresses": True,
+            },
+        }
+
+
+def _declared(declaration: Declaration) -> dict[str, str]:
+    """On the Deployment and not on its pods, so that a new `max` restarts nothing."""
+    return _NO_WAIT | {contract.DECLARATION_ANNOTATION: declaration.to_json()}
