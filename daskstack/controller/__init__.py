@@ -1,0 +1,1 @@
+"""One per stack: makes what runs match what schedulers want, and wakes schedulers."""

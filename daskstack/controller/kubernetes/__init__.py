@@ -1,0 +1,1 @@
+"""The controller on Kubernetes: it watches pods and sets the replicas of Deployments."""

@@ -1,0 +1,132 @@
+"""A stack's Deployments and pods, as units and instances."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Collection
+
+from daskstack.contract import DECLARATION_ANNOTATION, STACK_LABEL, UNIT_LABEL, Declaration
+from daskstack.controller.kubernetes import diagnosis
+from daskstack.controller.kubernetes.api import Api, Mirror, Object
+from daskstack.controller.platform import Platform
+from daskstack.supply import Instance, Trouble, Unit
+
+logger = logging.getLogger(__name__)
+
+_DELETE_FIRST = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1000000"}}}
+
+
+class KubernetesPlatform(Platform):
+    """Keeps digests and not whole objects, so that hundreds of models fit in a small pod."""
+
+    def __init__(self, api: Api, stack: str) -> None:
+        super().__init__()
+        self._api = api
+        self._units: dict[str, Unit] = {}
+        self._unit_names: dict[str, dict[str, None]] = defaultdict(dict)
+        self._pods: dict[str, dict[str, Instance]] = defaultdict(dict)
+        self._unit_of_pod: dict[str, str] = {}
+        self._events: dict[str, Trouble] = {}
+        self._is_complete = False
+        ours = {"labelSelector": f"{STACK_LABEL}={stack}"}
+        self._mirrors = [
+            Mirror(api, "deployments", ours, self._take_deployment),
+            Mirror(api, "pods", ours, self._take_pod),
+            Mirror(api, "events", {"fieldSelector": "involvedObject.kind=Pod"}, self._take_event),
+        ]
+
+    async def start(self) -> None:
+        for mirror in self._mirrors:
+            await mirror.start()
+        self._is_complete = True
+        for model in list(self._unit_names):
+            self.on_change(model)
+
+    async def watch(self) -> None:
+        await asyncio.gather(*(mirror.follow() for mirror in self._mirrors))
+
+    def units(self, model: str) -> list[Unit]:
+        return [self._units[name] for name in self._unit_names.get(model, ())]
+
+    async def resize(self, unit: Unit, replicas: int, retire: Collection[str]) -> None:
+        if replicas == unit.replicas:
+            # Only once the ReplicaSet is done shrinking: before that, it would replace these.
+            if len(unit.live) <= replicas:
+                await asyncio.gather(*(self._api.change("DELETE", f"pods/{pod}") for pod in retire))
+            return
+        if replicas < unit.replicas and retire:
+            if replicas and _would_go_first(unit, retire):
+                return
+            await asyncio.gather(*(self._api.change("PATCH", f"pods/{pod}", _DELETE_FIRST) for pod in retire))
+        logger.info("%s: %d -> %d", unit.name, unit.replicas, replicas)
+        # Noted first, so that nobody is told of a scheduler that is about to end.
+        before, unit.replicas = unit.replicas, replicas
+        try:
+            await self._api.change(
+                "PATCH", f"deployments/{unit.name}/scale", {"spec": {"replicas": replicas}}
+            )
+        except OSError:
+            unit.replicas = before
+            raise
+
+    def _take_deployment(self, deployment: Object, exists: bool) -> None:
+        metadata = deployment["metadata"]
+        name = metadata["name"]
+        declaration = _declaration(metadata) if exists and "deletionTimestamp" not in metadata else None
+        if declaration:
+            blocked = diagnosis.read_replica_failure(deployment)
+            self._units[name] = Unit(name, declaration, deployment["spec"]["replicas"], blocked=blocked)
+            self._unit_names[declaration.model][name] = None
+            self._update(name)
+        elif gone := self._units.pop(name, None):
+            model = gone.declaration.model
+            del self._unit_names[model][name]
+            if not self._unit_names[model]:
+                del self._unit_names[model]
+            self.on_change(model)
+
+    def _take_pod(self, pod: Object, exists: bool) -> None:
+        name = pod["metadata"]["name"]
+        unit = self._unit_of_pod.get(name) or pod["metadata"].get("labels", {}).get(UNIT_LABEL)
+        if unit is None:
+            return
+        if instance := diagnosis.read_pod(pod) if exists else None:
+            self._unit_of_pod[name] = unit
+            self._pods[unit][name] = instance
+        else:
+            self._unit_of_pod.pop(name, None)
+            self._events.pop(name, None)
+            self._pods[unit].pop(name, None)
+            if not self._pods[unit]:
+                del self._pods[unit]
+        self._update(unit)
+
+    def _take_event(self, event: Object, exists: bool) -> None:
+        pod = event.get("involvedObject", {}).get("name")
+        if exists and pod in self._unit_of_pod and (trouble := diagnosis.read_event(event)):
+            self._events[pod] = trouble
+            self._update(self._unit_of_pod[pod])
+
+    def _update(self, name: str) -> None:
+        if unit := self._units.get(name):
+            pods = self._pods.get(name, {}).values()
+            unit.instances = [diagnosis.explain(pod, self._events.get(pod.name)) for pod in pods]
+            if self._is_complete:
+                self.on_change(unit.declaration.model)
+
+
+def _would_go_first(unit: Unit, retire: Collection[str]) -> bool:
+    """A ReplicaSet deletes unready pods before cheap ones, so wait for a new worker's first probe."""
+    return any(
+        pod.phase == "running" and not pod.ready and not pod.trouble and pod.name not in retire
+        for pod in unit.live
+    )
+
+
+def _declaration(metadata: Object) -> Declaration | None:
+    text = metadata.get("annotations", {}).get(DECLARATION_ANNOTATION)
+    try:
+        return Declaration.from_json(text) if text else None
+    except (AttributeError, TypeError, ValueError):
+        logger.warning("Ignoring %s: its %s was edited", metadata["name"], DECLARATION_ANNOTATION)
+        return None

@@ -1,0 +1,140 @@
+"""A folder of recipes and the processes started from them, as units and instances."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+
+from daskstack.contract import Declaration
+from daskstack.controller.local.layout import CONTROLLER, Layout, Recipe
+from daskstack.controller.local.processes import Process
+from daskstack.controller.local.replica import Replica
+from daskstack.controller.platform import Platform
+from daskstack.supply import Unit
+
+logger = logging.getLogger(__name__)
+
+_BUSY_POLL_SECONDS = 0.1
+_IDLE_POLL_SECONDS = 0.5
+_DEFAULT_GRACE_SECONDS = 30
+_LOGS_KEPT_PER_UNIT = 20
+
+
+class LocalPlatform(Platform):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self._layout = layout
+        self._recipes: dict[str, Recipe] = {}
+        self._units: dict[str, Unit] = {}
+        self._by_model: dict[str, list[Unit]] = {}
+        self._replicas: dict[str, list[Replica]] = {}
+        self._file_ids: dict[str, tuple[int, int]] = {}
+
+    async def start(self) -> None:
+        # What an earlier controller started goes on running.
+        for process in Process.find_all(self._layout.run):
+            if "unit" not in process.notes or process.record.name == CONTROLLER:
+                continue
+            if process.is_running():
+                unit, revision = process.notes["unit"], process.notes["revision"]
+                self._replicas.setdefault(unit, []).append(Replica(self._layout, unit, revision, process))
+            else:
+                process.kill()
+        self.refresh()
+
+    async def watch(self) -> None:
+        try:
+            while self._layout.units.exists():
+                self.refresh()
+                await asyncio.sleep(_BUSY_POLL_SECONDS if self._replicas else _IDLE_POLL_SECONDS)
+        except FileNotFoundError:
+            if self._layout.units.exists():
+                raise
+        logger.warning("The stack's folder was removed, so nothing could stop it later. Ending it now.")
+        for replicas in self._replicas.values():
+            for replica in replicas:
+                replica.stop(grace=-1)
+                replica.tend(None)
+
+    def units(self, model: str) -> list[Unit]:
+        return self._by_model.get(model, [])
+
+    async def resize(self, unit: Unit, replicas: int, retire: Collection[str]) -> None:
+        if replicas != unit.replicas:
+            logger.info("%s: %d -> %d", unit.name, unit.replicas, replicas)
+        unit.replicas = replicas
+        for replica in self._replicas.get(unit.name, ()):
+            if replica.name in retire:
+                replica.stop(_grace(unit))
+        self._tend(unit.name)
+        self.on_change(unit.declaration.model)
+
+    def refresh(self) -> None:
+        self._read_recipes()
+        for name in {*self._replicas, *(name for name, unit in self._units.items() if unit.replicas)}:
+            self._tend(name)
+
+    def _read_recipes(self) -> None:
+        files, changed = {}, set()
+        for path in self._layout.units.glob("*.json"):
+            try:
+                stat = path.stat()
+                files[path.stem] = (stat.st_ino, stat.st_mtime_ns)
+                if files[path.stem] != self._file_ids.get(path.stem):
+                    changed.add(self._declare(path.stem, Recipe.read(path)))
+            except FileNotFoundError:
+                files.pop(path.stem, None)
+        for name in self._units.keys() - files.keys():
+            del self._recipes[name]
+            gone = self._units.pop(name)
+            changed.add(gone.declaration.model)
+            for replica in self._replicas.get(name, ()):
+                replica.stop(_grace(gone))
+        self._file_ids = files
+        if changed:
+            self._by_model = {}
+            for unit in self._units.values():
+                self._by_model.setdefault(unit.declaration.model, []).append(unit)
+        for model in changed:
+            self.on_change(model)
+
+    def _declare(self, name: str, recipe: Recipe) -> str:
+        declaration = Declaration.from_json(recipe.declaration)
+        unit = self._units.setdefault(name, Unit(name, declaration, len(self._replicas.get(name, ()))))
+        unit.declaration, self._recipes[name] = declaration, recipe
+        return declaration.model
+
+    def _tend(self, name: str) -> None:
+        unit, recipe = self._units.get(name), self._recipes.get(name)
+        replicas = self._replicas.pop(name, [])
+        current = [
+            one for one in replicas if recipe and one.revision == recipe.revision and not one.is_stopping
+        ]
+        kept = current[: unit.replicas] if unit else []
+        for replica in replicas:
+            if replica not in kept:
+                replica.stop(_grace(unit))
+        # A scheduler's successor needs its port, so it waits.
+        if unit and recipe and (unit.declaration.shape or not replicas) and len(kept) < unit.replicas:
+            self._prune_logs(name, replicas)
+            replicas += [
+                Replica(self._layout, name, recipe.revision) for _ in range(unit.replicas - len(kept))
+            ]
+        for replica in replicas:
+            replica.tend(recipe)
+        if remaining := [replica for replica in replicas if not replica.is_gone]:
+            self._replicas[name] = remaining
+        instances = [replica.describe() for replica in remaining]
+        if unit and instances != unit.instances:
+            unit.instances = instances
+            self.on_change(unit.declaration.model)
+
+    def _prune_logs(self, unit: str, replicas: list[Replica]) -> None:
+        in_use = {replica.name for replica in replicas}
+        old = [log for log in (self._layout.logs / unit).glob("*.log") if log.stem not in in_use]
+        for log in sorted(old, key=lambda log: log.stat().st_mtime)[:-_LOGS_KEPT_PER_UNIT]:
+            log.unlink()
+
+
+def _grace(unit: Unit | None) -> float:
+    shape = unit.declaration.shape if unit else None
+    return shape.drain_timeout if shape else _DEFAULT_GRACE_SECONDS

@@ -1,0 +1,31 @@
+"""A model's state, for people. Pure."""
+
+from daskstack.supply import Unit
+from daskstack.wire import Message
+
+
+def model_status(units: list[Unit], report: Message, *, attached: bool) -> Message:
+    """What the platform shows of a model, completed by what its scheduler reported."""
+    scheduler = next((unit for unit in units if not unit.declaration.shape), None)
+    is_on = bool(scheduler and scheduler.replicas)
+    trouble = scheduler.trouble() if scheduler and not attached else None
+    groups = {}
+    for unit in units:
+        if shape := unit.declaration.shape:
+            running = sum(instance.ready for instance in unit.live)
+            seen = {
+                "wanted": unit.replicas,
+                "starting": max(unit.replicas - running, 0),
+                "running": running,
+                "draining": len(unit.instances) - len(unit.live),
+                "waiting_tasks": 0,
+                "reason": str(unit.trouble() or ""),
+            }
+            limits = {"default": shape.default, "min": shape.min, "max": shape.max}
+            groups[shape.name] = seen | report.get("groups", {}).get(shape.name, {}) | limits
+    return {
+        "state": "asleep" if not is_on else "awake" if attached else "waking",
+        "reason": str(trouble or ""),
+        "clients": report.get("clients", 0),
+        "groups": dict(sorted(groups.items(), key=lambda item: (not item[1]["default"], item[0]))),
+    }
