@@ -1,0 +1,1 @@
+"""Runs inside schedulers and workers: routing, demand and draining. Needs only Dask."""

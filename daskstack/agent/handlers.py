@@ -1,0 +1,104 @@
+"""What clients and workers can ask of the agent, over Dask's own connections."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from distributed import Scheduler
+from distributed.comm.core import Comm
+
+from daskstack.agent.holds import Hold
+from daskstack.agent.policy import Bounds
+from daskstack.errors import WorkerStartError
+from daskstack.wire import Message
+
+if TYPE_CHECKING:
+    from daskstack.agent.scheduler import Agent
+
+
+class Handlers:
+    def __init__(self, scheduler: Scheduler, agent: "Agent") -> None:
+        self._scheduler, self._agent = scheduler, agent
+        self._dask_scatter = scheduler.handlers["scatter"]
+
+    def register(self) -> None:
+        self._scheduler.handlers.update(
+            daskstack_groups=self.groups,
+            daskstack_hold=self.hold,
+            daskstack_wait=self.wait,
+            daskstack_leave=self.leave,
+            scatter=self.scatter,
+        )
+
+    def groups(self) -> Message:
+        report = self._agent.scaler.report()
+        shapes = self._agent.fleet.shapes.items()
+        return {name: report.get(name, {}) | {"shape": asdict(shape)} for name, shape in shapes}
+
+    async def hold(
+        self, owner: str, group: str, floor: int, ceiling: int, seconds: float | None = None
+    ) -> Message:
+        """Without `seconds`, the hold lasts as long as the client `owner` stays connected."""
+        if seconds is not None or owner in self._scheduler.clients:
+            expires = math.inf if seconds is None else time.monotonic() + seconds
+            self._agent.scaler.holds.set(owner, group, Hold(Bounds(floor, ceiling), expires))
+        await self._agent.next_step()
+        return self.groups()
+
+    async def wait(self, comm: Comm, counts: dict[str, int], seconds: float | None = None) -> Message:
+        """Ask for workers, and return when they are there, cannot come, or `seconds` have passed."""
+        deadline = math.inf if seconds is None else time.monotonic() + seconds
+        agent, failure = self._agent, ""
+        with self._awaiting(counts):
+            await agent.next_step()
+            while short := [
+                name for name, count in counts.items() if len(agent.departures.serving(name)) < count
+            ]:
+                failure = next(filter(None, (self._hopeless(name, counts[name]) for name in short)), "")
+                if failure or time.monotonic() >= deadline or comm.closed():
+                    break
+                await agent.any_step()
+        return {"groups": self.groups(), "failure": failure}
+
+    async def leave(self, address: str, seconds: float) -> None:
+        if worker := self._scheduler.workers.get(address):
+            await self._agent.departures.leave(worker, seconds)
+
+    async def scatter(self, comm: Comm, workers: list[str] | None = None, **arguments: Any) -> Any:
+        """Data goes to the default group, which is started for it if need be."""
+        fleet = self._agent.fleet
+        if workers is None and fleet.default:
+            if not self._running(fleet.default) and (
+                failure := (await self.wait(comm, {fleet.default: 1}))["failure"]
+            ):
+                raise WorkerStartError(failure)
+            self._agent.scaler.recently_busy.add(fleet.default)
+            workers = self._running(fleet.default) or None
+        if "comm" in self._dask_scatter.__code__.co_varnames:
+            arguments["comm"] = comm
+        return await self._dask_scatter(workers=workers, **arguments)
+
+    def _running(self, group: str) -> list[str]:
+        return [worker.address for worker in self._agent.fleet.workers[group] & self._scheduler.running]
+
+    def _hopeless(self, group: str, count: int) -> str:
+        state = self._agent.scaler.groups.get(group)
+        if state is None:
+            return f"The group {group!r} has been removed."
+        if state.bounds.ceiling < count:
+            return (
+                f"The group {group!r} is held at {state.bounds.ceiling} workers at most. Scale it up first."
+            )
+        return state.wait.shortfall if state.wait else ""
+
+    @contextlib.contextmanager
+    def _awaiting(self, counts: dict[str, int]) -> Iterator[None]:
+        awaited = self._agent.scaler.awaited
+        awaited.update(list(counts.items()))
+        try:
+            yield
+        finally:
+            awaited.subtract(list(counts.items()))

@@ -1,0 +1,176 @@
+"""The agent in a scheduler: follows Dask's events, and steps the scaler."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from distributed import Scheduler, SchedulerPlugin
+from tornado.web import RequestHandler
+
+from daskstack import contract
+from daskstack.agent import hooks
+from daskstack.agent.balance import rebalance
+from daskstack.agent.crashes import Crashes
+from daskstack.agent.departures import Departures
+from daskstack.agent.fleet import Fleet, group_of
+from daskstack.agent.handlers import Handlers
+from daskstack.agent.link import Link
+from daskstack.agent.router import Router
+from daskstack.agent.scaler import Scaler
+from daskstack.supply import Unit
+from daskstack.wire import Credentials
+
+logger = logging.getLogger("distributed.daskstack")
+
+_BUSY_STEP_SECONDS = 0.25
+_IDLE_STEP_SECONDS = 1
+# A step that took t is followed by a rest of this many t, so a huge graph is not slowed by its survey.
+_REST_FACTOR = 50
+_LONGEST_REST_SECONDS = 5
+# An `up` that renames a group removes the old one and adds the new one within this time.
+_REDEPLOY_SECONDS = 10
+_NOT_JOBS = ("fire-and-forget", "published-", "Client-worker-", "queue-", "variable-")
+
+
+class Agent(SchedulerPlugin):
+    name = "daskstack"
+
+    def __init__(self, scheduler: Scheduler, model: str, controller: str, credentials: Credentials) -> None:
+        self._scheduler = scheduler
+        self._due, self._declared = asyncio.Event(), asyncio.Event()
+        self._stepped = asyncio.Condition()
+        self.fleet = Fleet()
+        self.router = Router(scheduler, self.fleet)
+        self.departures = Departures(scheduler, self.fleet, self._due.set)
+        self.scaler = Scaler(scheduler, self.fleet, self.router, self.departures, self._tell_clients)
+        self._crashes = Crashes(self.fleet, self._tell_clients)
+        self._link = Link(controller, credentials, model, self._take_units)
+        self._waiting = self.scaler.surveyor.waiting
+        self._idle_timeout = math.inf
+        self._last_used = time.monotonic()
+        self._shapes_changed_at: float | None = None
+        self._tasks: list[asyncio.Task[NoReturn]] = []
+
+    async def begin(self) -> None:
+        """Returns once the groups are known. Dask serves nobody until then, so no task goes unrouted."""
+        hooks.install(self._scheduler, self.router)
+        hooks.explain_killed_tasks(self._scheduler, self._crashes.explain)
+        self._scheduler.add_plugin(self)
+        self._tasks.append(asyncio.create_task(self._link.run()))
+        await self._declared.wait()
+        self._tasks.append(asyncio.create_task(self._run()))
+
+    async def next_step(self) -> None:
+        """Have what was just changed take effect, and wait for that."""
+        self._due.set()
+        await self.any_step()
+
+    async def any_step(self) -> None:
+        async with self._stepped:
+            await self._stepped.wait()
+
+    async def before_close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def update_graph(self, scheduler: Scheduler, *, tasks: Iterable[Any], **kwargs: Any) -> None:
+        self.router.admit(map(scheduler.tasks.__getitem__, tasks))
+        self._due.set()
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        # Called five times for every task, so it does next to nothing.
+        if finish == "waiting":
+            self._waiting.add(self._scheduler.tasks[key])
+        elif start == "waiting":
+            self._waiting.discard(self._scheduler.tasks[key])
+            if finish == "no-worker":
+                self._due.set()
+        elif start == "processing" and (worker := self._scheduler.workers.get(kwargs.get("worker", ""))):
+            self.scaler.recently_busy.add(group_of(worker))
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self.fleet.add(scheduler.workers[worker])
+        self._due.set()
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        if state := self.fleet.remove(worker):
+            self.departures.worker_left(state)
+        self._due.set()
+
+    def add_client(self, scheduler: Scheduler, client: str) -> None:
+        self._last_used = time.monotonic()
+        self._due.set()
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self.scaler.holds.release(client)
+        self.add_client(scheduler, client)
+
+    def _take_units(self, units: list[Unit]) -> None:
+        self._idle_timeout = min(unit.declaration.idle_timeout for unit in units)
+        if self.fleet.declare(units):
+            self.router.shapes_changed()
+            self._shapes_changed_at = time.monotonic()
+        self._crashes.follow_platform()
+        self._declared.set()
+        self._due.set()
+
+    def _tell_clients(self, news: str) -> None:
+        logger.info("%s", news)
+        self._scheduler.log_event(contract.NEWS_TOPIC, news)
+
+    async def _run(self) -> NoReturn:
+        while True:
+            self._due.clear()
+            began = time.thread_time()
+            try:
+                await self._step(time.monotonic())
+            except Exception:
+                logger.exception("A scaling step failed; the next one starts afresh")
+            async with self._stepped:
+                self._stepped.notify_all()
+            await asyncio.sleep(min(_REST_FACTOR * (time.thread_time() - began), _LONGEST_REST_SECONDS))
+            is_busy = self._scheduler.tasks or self._scheduler.workers
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(
+                    self._due.wait(), _BUSY_STEP_SECONDS if is_busy else _IDLE_STEP_SECONDS
+                )
+
+    async def _step(self, now: float) -> None:
+        scheduler = self._scheduler
+        if self._shapes_changed_at is not None and now - self._shapes_changed_at > _REDEPLOY_SECONDS:
+            self._shapes_changed_at = None
+            self.router.refuse_impossible()
+        jobs = {name: client for name, client in scheduler.clients.items() if not name.startswith(_NOT_JOBS)}
+        at_work = [name for name, client in jobs.items() if client.wants_what]
+        self.scaler.step(now, at_work, controller_is_away=not self._link.is_up)
+        rebalance(scheduler, self.fleet, self.router)
+        # A published dataset is among the tasks.
+        if is_used := bool(jobs or scheduler.tasks or self.scaler.holds):
+            self._last_used = now
+        report = {
+            "instance": os.environ[contract.INSTANCE_VARIABLE],
+            "clients": len(jobs),
+            "groups": self.scaler.report(),
+        }
+        is_idle = not is_used and now - self._last_used >= self._idle_timeout
+        await self._link.tell(self.scaler.request() | {"idle": is_idle, "report": report})
+
+
+class Ready(RequestHandler):
+    def get(self) -> None:
+        self.write("ready")
+
+
+async def setup(scheduler: Scheduler) -> None:
+    credentials = Credentials.read(Path(os.environ[contract.TLS_VARIABLE]))
+    model, controller = os.environ[contract.MODEL_VARIABLE], os.environ[contract.CONTROLLER_VARIABLE]
+    agent = Agent(scheduler, model, controller, credentials)
+    await agent.begin()
+    Handlers(scheduler, agent).register()
+    scheduler.http_application.add_handlers(".*", [(contract.READY_PATH, Ready)])

@@ -1,0 +1,80 @@
+"""The agent in a worker: names its group, drains on SIGTERM, and outlives its scheduler."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from typing import Any
+
+import psutil
+from distributed import Worker
+from distributed.core import Status
+
+from daskstack import contract
+from daskstack.agent.fleet import INTRODUCTION
+
+logger = logging.getLogger("distributed.daskstack")
+
+# What is left of the grace period for saying goodbye.
+_GOODBYE_SECONDS = 2
+_STARTED = ("executing", "long-running", "memory", "error", "resumed")
+
+
+class WorkerAgent:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._leaving: asyncio.Task[None] | None = None
+        group, instance = os.environ[contract.GROUP_VARIABLE], os.environ[contract.INSTANCE_VARIABLE]
+        worker.name = f"{group}-worker-{instance[-5:]}"
+        worker.startup_information[INTRODUCTION] = lambda _: {"group": group, "instance": instance}
+        worker.handlers.update(daskstack_pause=self.pause, daskstack_resume=self.resume)
+        loop = asyncio.get_running_loop()
+        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._on_sigterm))
+        self._rejoining = asyncio.create_task(self._rejoin())
+
+    def pause(self, keys: list[Any]) -> list[bool]:
+        """Start no more tasks, and say which of these have started."""
+        if self._worker.status in (Status.running, Status.paused):
+            self._worker.status = Status.closing_gracefully
+        tasks = self._worker.state.tasks
+        return [key in tasks and tasks[key].state in _STARTED for key in keys]
+
+    def resume(self) -> None:
+        if self._worker.status == Status.closing_gracefully and not self._leaving:
+            self._worker.status = Status.running
+
+    def _on_sigterm(self) -> None:
+        self._leaving = self._leaving or asyncio.create_task(self._leave())
+
+    async def _leave(self) -> None:
+        worker = self._worker
+        if worker.status in (Status.running, Status.paused, Status.closing_gracefully):
+            seconds = max(float(os.environ[contract.DRAIN_VARIABLE]) - _GOODBYE_SECONDS, 0)
+            logger.info("Got SIGTERM; draining for up to %g s", seconds)
+            with contextlib.suppress(OSError):
+                await worker.scheduler.daskstack_leave(address=worker.address, seconds=seconds)
+        _exit()
+
+    async def _rejoin(self) -> None:
+        """Dask's workers end with their scheduler. Starting over in place avoids a crash back-off."""
+        while self._worker.status not in (Status.closing, Status.closed):
+            await asyncio.sleep(0.1)
+        if self._leaving:
+            _exit()
+        logger.info("Lost the scheduler; starting over")
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def _exit() -> None:
+    """At once: an abandoned task's thread would keep an orderly exit waiting."""
+    sys.stdout.flush()
+    os._exit(0)
+
+
+async def setup(worker: Worker) -> None:
+    worker.extensions[INTRODUCTION] = WorkerAgent(worker)
