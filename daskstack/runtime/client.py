@@ -1,0 +1,126 @@
+"""`connect`: a Dask client for one model of a stack."""
+
+import os
+from typing import Any
+
+from dask.utils import parse_timedelta
+from distributed import Client, Security
+
+from daskstack.contract import MODEL_VARIABLE, NEWS_TOPIC
+from daskstack.errors import ConnectError, DaskStackError, UnknownModelError
+from daskstack.runtime.access import WAKE_SECONDS, Access, say
+from daskstack.runtime.cluster import ModelHandle
+from daskstack.runtime.outputs import Outputs, Source, choose_stack, find_stacks
+from daskstack.wire import Credentials
+
+
+def connect(
+    env: str | None = None,
+    model: str | None = None,
+    *,
+    outputs: Source | None = None,
+    stack: str | None = None,
+    timeout: float | str = WAKE_SECONDS,
+    **client_options: Any,
+) -> "StackClient":
+    """Connect to a model's scheduler, waking it if it sleeps. Closing the client leaves the stack alone.
+
+    Args:
+        env: the environment, as in `stacks/<env>.yaml`.
+        model: the model's name. Optional if the stack has only one.
+        outputs: a file from `daskstack outputs`, or its content. By default, the file that
+            `DASKSTACK_OUTPUTS` names, or else the Pulumi stack of the current project.
+        stack: the `DaskStack`'s name, where one program has several with this model.
+        timeout: how long the scheduler may take to start.
+        client_options: passed to `distributed.Client`, such as `asynchronous=True`.
+    """
+    found, model = locate(env, model, outputs, stack)
+    return StackClient(found, model, parse_timedelta(timeout), **client_options)
+
+
+def locate(
+    env: str | None, model: str | None, outputs: Source | None, stack: str | None
+) -> tuple[Outputs, str]:
+    model = model or os.environ.get(MODEL_VARIABLE)
+    found = choose_stack(find_stacks(env, outputs), model, stack)
+    if model is None and len(found.models) != 1:
+        raise UnknownModelError(f"Name one of the models of {found.env!r}: {', '.join(found.models)}.")
+    return found, model or next(iter(found.models))
+
+
+def security_for(credentials: Credentials) -> Security:
+    return Security(
+        require_encryption=True,
+        tls_ca_file=credentials.ca,
+        tls_client_cert=credentials.cert,
+        tls_client_key=credentials.key,
+    )
+
+
+class StackClient(Client):
+    """A `distributed.Client` that wakes its scheduler, and tells why its work waits.
+
+    The overridden methods are Dask's private ones: it has no public hook for connecting.
+    """
+
+    cluster: ModelHandle
+
+    def __init__(self, outputs: Outputs, model: str, wake_seconds: float, **options: Any) -> None:
+        self._access, self._model, self._wake_seconds = Access(outputs), model, wake_seconds
+        options = {"direct_to_workers": False} | options
+        # The real address is known only once the controller has answered.
+        super().__init__(outputs.controller, security=security_for(outputs.credentials), **options)
+
+    def start(self, **kwargs: Any) -> None:
+        try:
+            super().start(**kwargs)
+        except BaseException:
+            self.close()  # or its thread would outlive the error
+            raise
+
+    async def _start(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            async with self._access.awake(self._model, self._wake_seconds) as address:
+                self._start_arg = address
+                await super()._start(*args, **kwargs)
+            self.cluster = await ModelHandle.attach(self, self._access, self._model)
+        except OSError as error:
+            await self._close()
+            raise ConnectError(
+                f"The scheduler of {self._model!r} is awake but unreachable: {error}"
+            ) from None
+        except BaseException:
+            await self._access.close()
+            raise
+        self._follow_news()
+        return self
+
+    async def _reconnect(self) -> None:
+        say(f"lost the scheduler of {self._model}, and the results on it; reconnecting")
+        # Dask cancels the futures first, and then tries for this long.
+        patience, self._timeout = self._timeout, self._wake_seconds
+        try:
+            await super()._reconnect()
+        finally:
+            self._timeout = patience
+
+    async def _ensure_connected(self, timeout: float | None = None) -> None:
+        if self.cluster is None:
+            await super()._ensure_connected(timeout=timeout)
+            return
+        try:
+            async with self._access.awake(self._model, self._wake_seconds):
+                await super()._ensure_connected(timeout=min(timeout or 30, 30))
+        except DaskStackError as error:
+            say(f"cannot reconnect, so this client is closed. {error}")
+            await self._close()
+            return
+        self._follow_news()
+        await self.cluster.renew_holds()
+
+    async def _close(self, *args: Any, **kwargs: Any) -> None:
+        await super()._close(*args, **kwargs)
+        await self._access.close()
+
+    def _follow_news(self) -> None:
+        self.subscribe_topic(NEWS_TOPIC, lambda event: say(event[1]))

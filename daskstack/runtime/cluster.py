@@ -1,0 +1,214 @@
+"""`client.cluster`: a model's groups, handled as Dask's cluster objects are."""
+
+import asyncio
+import html
+import math
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any
+
+from dask.utils import format_bytes, parse_timedelta
+from distributed.core import Status
+
+from daskstack.contract import Shape
+from daskstack.errors import ScaleError, WorkerStartError, WorkerTimeoutError
+from daskstack.runtime import sizing
+from daskstack.runtime.access import Access, say
+from daskstack.runtime.tables import html_table
+from daskstack.wire import Message, split_address
+
+_COLUMNS = ("wanted", "starting", "running", "draining")
+
+
+class ModelHandle:
+    """What this job asks of the groups ends when its client closes.
+
+    With an asynchronous client, the methods that talk to the scheduler return awaitables.
+    """
+
+    def __init__(self, client: Any, access: Access, model: str, groups: Message) -> None:
+        self._client, self._access, self._groups = client, access, groups
+        self.name = f"{access.outputs.env}/{model}"
+        self.scheduler_address: str = client.scheduler.address
+        self.security = client.security
+        self._holds: dict[str, tuple[int, int]] = {}
+        self._in_order = asyncio.Lock()
+        self._pending: set[asyncio.Task[Any]] = set()
+        self._dashboard_link: str | None = None
+
+    @classmethod
+    async def attach(cls, client: Any, access: Access, model: str) -> "ModelHandle":
+        handle = cls(client, access, model, await client.scheduler.daskstack_groups())
+        await handle._find_dashboard(access.outputs.models.get(model))
+        return handle
+
+    @property
+    def status(self) -> Status:
+        return Status.closed if self._client.status == "closed" else Status.running
+
+    @property
+    def asynchronous(self) -> bool:
+        return bool(self._client.asynchronous)
+
+    @property
+    def loop(self) -> Any:
+        return self._client.loop
+
+    @property
+    def dashboard_link(self) -> str | None:
+        return self._dashboard_link
+
+    @property
+    def scheduler_info(self) -> Any:
+        return self._client.scheduler_info()
+
+    @property
+    def worker_info(self) -> dict[str, dict[str, Any]]:
+        """Per group, what one worker offers, and the group's limits."""
+        keys = ("cores", "threads", "memory", "gpus", "resources", "min", "max", "default")
+        return {name: {key: group["shape"][key] for key in keys} for name, group in self._groups.items()}
+
+    def groups(self) -> Any:
+        """Per group, the wanted, starting, running and draining workers, and the reason for any wait."""
+        return self._run(self._refresh)
+
+    def scale(
+        self,
+        n: int | None = None,
+        group: str | None = None,
+        *,
+        worker_type: str | None = None,
+        cores: float | None = None,
+        memory: str | float | None = None,
+        gpus: int | None = None,
+    ) -> Any:
+        """Keep a group at `n` workers, or at enough for the cores, memory or GPUs given."""
+        shape = sizing.pick_group(self._shapes, group or worker_type, needs_gpus=gpus is not None)
+        count = sizing.workers_for(shape, n, cores, memory, gpus)
+        if count is None:
+            raise ScaleError("Say how much: a number of workers, or cores, memory or gpus.")
+        return self._hold(shape, count, count)
+
+    def adapt(
+        self,
+        group: str | None = None,
+        *,
+        worker_type: str | None = None,
+        minimum: int | None = None,
+        maximum: float | None = None,
+        minimum_cores: float | None = None,
+        maximum_cores: float | None = None,
+        minimum_memory: str | float | None = None,
+        maximum_memory: str | float | None = None,
+    ) -> Any:
+        """Let a group follow its demand between two bounds, which default to the declared ones."""
+        shape = sizing.pick_group(self._shapes, group or worker_type)
+        floor = sizing.workers_for(shape, minimum, minimum_cores, minimum_memory)
+        maximum = None if maximum == math.inf else maximum
+        ceiling = sizing.workers_within(shape, maximum, maximum_cores, maximum_memory)
+        return self._hold(shape, floor or 0, shape.max if ceiling is None else ceiling)
+
+    def wait_for_workers(
+        self, n_workers: int, timeout: float | str | None = None, *, group: str | None = None
+    ) -> Any:
+        """Wait until a group has this many workers, or else the whole model. Starts any missing."""
+        if group is not None:
+            shape = sizing.pick_group(self._shapes, group)
+            sizing.check_range(shape, sizing.workers_for(shape, n_workers) or 0, shape.max)
+        return self._run(self._wait, n_workers, group, parse_timedelta(timeout))
+
+    def get_client(self) -> Any:
+        return self._client
+
+    def close(self, timeout: float | None = None) -> Any:
+        """Let go of what this job asked for. The stack stays."""
+        return self._run(self._release)
+
+    async def renew_holds(self) -> None:
+        """A new scheduler knows nothing of what was asked of the old one."""
+        await self._refresh()
+        for group in list(self._holds):
+            await self._send_hold(group)
+
+    @property
+    def _shapes(self) -> dict[str, Shape]:
+        return sizing.read_shapes(self._groups)
+
+    def _run(self, function: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any) -> Any:
+        if self.status == Status.closed:
+            raise ScaleError("This client is closed. Connect again.")
+        if not self.asynchronous:
+            return self._client.sync(function, *arguments)
+        # A task, because Dask's own `scale` takes effect whether or not it is awaited.
+        task = asyncio.ensure_future(function(*arguments))
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
+        return task
+
+    def _hold(self, shape: Shape, floor: int, ceiling: int) -> Any:
+        sizing.check_range(shape, floor, ceiling)
+        if ceiling < shape.min:
+            say(f"{shape.name}: asked for {ceiling} workers, keeping its declared min of {shape.min}")
+        self._holds[shape.name] = (floor, ceiling)
+        return self._run(self._send_hold, shape.name)
+
+    async def _send_hold(self, group: str) -> None:
+        async with self._in_order:
+            floor, ceiling = self._holds[group]
+            hold = self._client.scheduler.daskstack_hold
+            self._groups = await hold(owner=self._client.id, group=group, floor=floor, ceiling=ceiling)
+
+    async def _release(self) -> None:
+        for name, shape in self._shapes.items():
+            if name in self._holds:
+                self._holds[name] = (0, shape.max)
+                await self._send_hold(name)
+
+    async def _refresh(self) -> Message:
+        self._groups = await self._client.scheduler.daskstack_groups()
+        return {
+            name: {key: value for key, value in one.items() if key != "shape"}
+            for name, one in self._groups.items()
+        }
+
+    async def _wait(self, count: int, group: str | None, seconds: float | None) -> None:
+        async with self._in_order:
+            await self._refresh()
+        expected = {name: max(one["wanted"], one["running"]) for name, one in self._groups.items()}
+        counts = {group: count} if group else sizing.spread(self._shapes, expected, count)
+        reply = await self._client.scheduler.daskstack_wait(counts=counts, seconds=seconds)
+        self._groups = reply["groups"]
+        if reply["failure"]:
+            raise WorkerStartError(reply["failure"])
+        for name, wanted in counts.items():
+            if (state := self._groups[name])["running"] < wanted:
+                has = f"{state['running']} of {wanted} workers"
+                raise WorkerTimeoutError(
+                    f"After {seconds:g} s, the group {name!r} has {has}: {state['reason']}"
+                )
+
+    async def _find_dashboard(self, address: str | None) -> None:
+        port = self._client._scheduler_identity.get("services", {}).get("dashboard")
+        if port and address:
+            host, port = split_address(await self._access.reach(f"tls://{split_address(address)[0]}:{port}"))
+            self._dashboard_link = f"http://{host}:{port}/status"
+
+    def __await__(self) -> Generator[Any, None, "ModelHandle"]:
+        yield from ()
+        return self
+
+    def __repr__(self) -> str:
+        return f"<ModelHandle {self.name}: {', '.join(self._groups)}>"
+
+    def _repr_html_(self) -> str:
+        if not self.asynchronous and self.status == Status.running:
+            self.groups()
+        rows: list[tuple[str, ...]] = [("group", "worker", "range", *_COLUMNS, "")]
+        for name, shape in self._shapes.items():
+            state = self._groups[name]
+            worker = f"{shape.cores:g} cores, {format_bytes(shape.memory)}" + f", {shape.gpus} GPU" * bool(
+                shape.gpus
+            )
+            figures = (str(state.get(column, 0)) for column in _COLUMNS)
+            title = f"{name} (default)" if shape.default else name
+            rows.append((title, worker, f"{shape.min} to {shape.max}", *figures, state.get("reason", "")))
+        return f"<h4>{html.escape(self.name)}</h4>{html_table(rows)}"

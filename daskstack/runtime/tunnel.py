@@ -1,0 +1,114 @@
+"""Loopback ports that lead to a stack's pods, through the Kubernetes API server."""
+
+import asyncio
+import contextlib
+import functools
+from typing import Any
+
+from daskstack.contract import UNIT_LABEL
+from daskstack.errors import ConnectError
+from daskstack.runtime.kube import open_api
+from daskstack.runtime.outputs import Outputs
+from daskstack.wire import split_address
+
+_CHUNK = 2**20
+_DATA, _ERRORS = 0, 1
+
+
+class Tunnels:
+    """Each connection finds its pod anew, so a port outlives any pod and any cut."""
+
+    def __init__(self, api: Any, namespace: str) -> None:
+        self._api, self._namespace = api, namespace
+        self._servers: dict[str, asyncio.Server] = {}
+        self._connections: set[asyncio.Task[Any]] = set()
+        self.last_error = ""
+
+    @classmethod
+    async def open(cls, outputs: Outputs) -> "Tunnels":
+        assert outputs.kubernetes is not None
+        return cls(await open_api(outputs), outputs.kubernetes["namespace"])
+
+    async def forward(self, address: str, local_port: int = 0) -> str:
+        if address not in self._servers:
+            host, port = split_address(address)
+            # A Service has the name of its unit.
+            accept = functools.partial(self._accept, host.partition(".")[0], port)
+            self._servers[address] = await asyncio.start_server(accept, "127.0.0.1", local_port, limit=_CHUNK)
+        return f"tls://127.0.0.1:{self._servers[address].sockets[0].getsockname()[1]}"
+
+    async def close(self) -> None:
+        for server in self._servers.values():
+            server.close()
+        self._servers.clear()
+        for connection in self._connections:
+            connection.cancel()
+        await asyncio.gather(*self._connections, return_exceptions=True)
+
+    async def _accept(
+        self, unit: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._connections.add(task)
+        try:
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._relay(await self._find_pod(unit), port, reader, writer)
+        except Exception as error:  # the caller sees a closed connection, and tries again
+            self.last_error = _first_cause(error)
+        finally:
+            writer.close()
+            self._connections.discard(task)
+
+    async def _find_pod(self, unit: str) -> str:
+        query = {"labelSelector": f"{UNIT_LABEL}={unit}", "fieldSelector": "status.phase=Running"}
+        async with self._api.call_api("GET", url="pods", namespace=self._namespace, params=query) as response:
+            pods = [pod["metadata"] for pod in response.json()["items"]]
+        if not pods:
+            raise ConnectError(f"no pod of {unit} is running in the namespace {self._namespace}")
+        return str(min(pods, key=lambda pod: "deletionTimestamp" in pod)["name"])
+
+    async def _relay(
+        self, pod: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        async with self._api.open_websocket(
+            url=f"pods/{pod}/portforward",
+            namespace=self._namespace,
+            params={"ports": str(port)},
+            max_message_size_bytes=_CHUNK,
+        ) as socket:
+            directions = [
+                asyncio.create_task(_send(reader, socket)),
+                asyncio.create_task(_receive(socket, writer)),
+            ]
+            try:
+                await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                writer.close()
+                for direction in directions:
+                    direction.cancel()
+                await asyncio.gather(*directions, return_exceptions=True)
+
+
+async def _send(reader: asyncio.StreamReader, socket: Any) -> None:
+    while data := await reader.read(_CHUNK):
+        await socket.send_bytes(bytes([_DATA]) + data)
+
+
+async def _receive(socket: Any, writer: asyncio.StreamWriter) -> None:
+    opened = set()
+    while True:
+        message = await socket.receive_bytes()
+        if message[0] not in opened:
+            opened.add(message[0])  # a channel's first message only repeats the port
+        elif message[0] == _ERRORS:
+            return
+        else:
+            writer.write(memoryview(message)[1:])
+            await writer.drain()
+
+
+def _first_cause(error: BaseException) -> str:
+    while inner := getattr(error, "exceptions", None):
+        error = inner[0]
+    return str(error) or type(error).__name__
