@@ -1,0 +1,32 @@
+"""The `daskstack` command."""
+
+import sys
+
+from daskstack.errors import DaskStackError, SpecError, StackNotUpError
+
+# Usage errors exit with 2, as they do everywhere.
+FAILED, BAD_INPUT, NOT_UP, INTERRUPTED = 1, 2, 3, 130
+
+_EXTRA = ("cryptography", "pulumi", "pydantic", "rattler", "rich", "typer", "uv")
+
+
+def main() -> None:
+    try:
+        from daskstack.cli.app import app
+
+        app()
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRA:
+            raise
+        sys.exit(f"This command needs {error.name}. Install daskstack with its extra: daskstack[infra].")
+    except DaskStackError as error:
+        print(error, file=sys.stderr)
+        sys.exit(
+            BAD_INPUT
+            if isinstance(error, SpecError)
+            else NOT_UP
+            if isinstance(error, StackNotUpError)
+            else FAILED
+        )
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,3 @@
+from daskstack.cli import main
+
+main()

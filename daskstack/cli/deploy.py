@@ -1,0 +1,105 @@
+"""The commands that check and deploy a stack file."""
+
+import shlex
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from daskstack.cli import BAD_INPUT
+from daskstack.cli.pulumi_cli import PulumiStack
+from daskstack.cli.terminal import Env, Json, Yes, count, out, print_json, progress, require_consent
+from daskstack.errors import SpecError, ToolError
+from daskstack.runtime.project import Project
+
+if TYPE_CHECKING:
+    from daskstack.spec import StackSpec
+
+Refresh = Annotated[bool, typer.Option("--refresh", help="First compare Pulumi's state with what exists.")]
+
+
+def load(project: Project, env: str) -> "StackSpec":
+    from daskstack.spec import load_spec
+
+    return load_spec(project.stack_file(env))
+
+
+def validate(env: Env, as_json: Json = False) -> None:
+    """Check a stack file, without Pulumi and without a cluster."""
+    project = Project.find()
+    try:
+        spec = load(project, env)
+    except SpecError as error:
+        if not as_json:
+            raise
+        print_json({"valid": False, "problems": [asdict(problem) for problem in error.problems]})
+        raise typer.Exit(BAD_INPUT) from None
+    groups = {name: list(spec.groups_of(model)) for name, model in spec.models.items()}
+    if as_json:
+        print_json({"valid": True, "problems": [], "target": spec.target, "models": groups})
+    else:
+        sizes = f"{count(len(groups), 'model')} with {count(sum(map(len, groups.values())), 'group')}"
+        out.print(f"stacks/{project.stack_file(env).name} is valid: {sizes}, on {spec.target}.")
+
+
+def preview(env: Env, as_json: Json = False, refresh: Refresh = False) -> None:
+    """Show what `up` would change."""
+    stack, spec = _prepare(env)
+    flags = ["--json"] * as_json + ["--refresh"] * refresh
+    _run(stack, spec, "preview", *flags)
+
+
+def up(
+    env: Env,
+    yes: Yes = False,
+    refresh: Refresh = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Wake each changed model to prove that it starts.")
+    ] = False,
+) -> None:
+    """Make what runs match the stack file."""
+    stack, spec = _prepare(env, consent=yes)
+    _run(stack, spec, "up", *["--yes", "--skip-preview"] * yes, *["--refresh"] * refresh)
+    example = next(iter(spec.models), "MODEL")
+    progress.print(f"{env} is up. In a job: daskstack.connect({env!r}, {example!r})")
+
+
+def destroy(env: Env, yes: Yes = False) -> None:
+    """Remove everything that the stack made."""
+    project = Project.find()
+    stack = PulumiStack(project, env)
+    if not stack.exists():
+        if not project.stack_file(env).exists():
+            raise project.not_up(env)
+        progress.print(f"The stack {env!r} is not up, so there is nothing to destroy.")
+        return
+    require_consent(yes, "destroy")
+    # The stack file is not read: a stack must go even if its file is broken or gone.
+    _run(stack, None, "destroy", *["--yes", "--skip-preview"] * yes)
+    stack.forget()
+
+
+def shell_env(env: Env) -> None:
+    """Print the exports with which plain `pulumi` works on the same stack as these commands."""
+    stack, spec = _prepare(env)
+    for name, value in stack.variables(needs_plugins=spec.target != "local").items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+def _prepare(env: str, consent: bool = True) -> tuple[PulumiStack, "StackSpec"]:
+    project = Project.find()
+    spec = load(project, env)
+    require_consent(consent, "up")
+    stack = PulumiStack(project, env)
+    if not stack.exists():
+        progress.print(f"Creating the Pulumi stack {env!r} ...")
+        stack.create()
+    return stack, spec
+
+
+def _run(stack: PulumiStack, spec: "StackSpec | None", command: str, *flags: str) -> None:
+    needs_plugins = spec is None or spec.target != "local"
+    if status := stack.run(command, "--suppress-outputs", *flags, needs_plugins=needs_plugins):
+        raise ToolError(
+            f"`pulumi {command}` ended with status {status}. Mend the cause above, and run it again."
+        )

@@ -1,0 +1,109 @@
+"""Finding Pulumi, and running its long commands for one environment."""
+
+import os
+import re
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from daskstack.conda import install_from_conda_forge
+from daskstack.errors import ToolError
+from daskstack.files import make_untracked_folder, write_private
+from daskstack.runtime.project import CACHED_PULUMI, Project, installed_pulumi
+
+# Without the Python that they depend on, which would shadow the user's.
+_PACKAGES = ("pulumi-core", "pulumi-sdk-python")
+
+
+def find_pulumi() -> Path:
+    """Pulumi from PATH, or else from the user's cache, where it is installed on first use."""
+    return (
+        installed_pulumi() or install_from_conda_forge(CACHED_PULUMI, _PACKAGES, _PACKAGES) / "bin" / "pulumi"
+    )
+
+
+class PulumiStack:
+    def __init__(self, project: Project, env: str) -> None:
+        self._project, self._env, self._pulumi = project, env, find_pulumi()
+        self._is_private = project.uses_private_state(env)
+        self._settings = project.root / "stacks" / f"Pulumi.{env}.yaml"
+
+    def variables(self, *, needs_plugins: bool) -> dict[str, str]:
+        variables = self._project.pulumi_variables(self._env, self._pulumi)
+        # The program and its providers run on this Python, whether or not it is activated.
+        variables["PULUMI_PYTHON_CMD"] = sys.executable
+        if not needs_plugins:
+            # Or Pulumi would download a plugin for every SDK that is installed.
+            variables["PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"] = "true"
+        if self._is_private:
+            variables["PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS"] = "true"
+            variables["PULUMI_DISABLE_CHECKPOINT_BACKUPS"] = "true"
+        return variables
+
+    def exists(self) -> bool:
+        if self._is_private:
+            return self._env in self._project.private_stacks()
+        result = self._project.query(self._env, self._pulumi, "stack", "history", "--page-size=1", self._flag)
+        if result.returncode and "no stack named" not in result.stderr:
+            raise ToolError(f"Pulumi could not read the stack {self._env!r}: {result.stderr.strip()}")
+        return not result.returncode
+
+    def create(self) -> None:
+        if self._is_private:
+            self._prepare_private_state()
+        result = self._project.query(self._env, self._pulumi, "stack", "init", "--no-select", self._flag)
+        if result.returncode:
+            raise ToolError(f"Pulumi could not create the stack {self._env!r}: {result.stderr.strip()}")
+
+    def forget(self) -> None:
+        """Remove an empty stack from private state: its history holds the keys, and nobody else needs it."""
+        if not self._is_private:
+            return
+        self._project.query(self._env, self._pulumi, "stack", "rm", "--yes", "--preserve-config", self._flag)
+        if self._env in self._project.private_stacks():
+            return
+        for leftover in self._project.state.glob(f".pulumi/*/*/{self._env}.json.*"):
+            leftover.unlink()
+        self._drop_unused_salt()
+        has_secrets = any(
+            "secure:" in file.read_text() for file in self._settings.parent.glob("Pulumi.*.yaml")
+        )
+        if not self._project.private_stacks() and not has_secrets:
+            shutil.rmtree(self._project.state)
+
+    def run(self, *arguments: str, needs_plugins: bool, extra: dict[str, str] | None = None) -> int:
+        """Run a command on this terminal, where Pulumi shows its own progress."""
+        # Ctrl-C reaches Pulumi too, which needs time to record what it has done.
+        previous = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            return subprocess.run(
+                [self._pulumi, *arguments, self._flag],
+                cwd=self._project.root,
+                env=os.environ | self.variables(needs_plugins=needs_plugins) | (extra or {}),
+            ).returncode
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    @property
+    def _flag(self) -> str:
+        return f"--stack={self._env}"
+
+    def _prepare_private_state(self) -> None:
+        make_untracked_folder(self._project.state.parent)
+        self._project.state.mkdir(exist_ok=True)
+        if not self._project.passphrase_file.exists():
+            write_private(self._project.passphrase_file, secrets.token_urlsafe(32).encode())
+        self._drop_unused_salt()
+
+    def _drop_unused_salt(self) -> None:
+        """A salt from another checkout's passphrase would lock this one out, and protects nothing."""
+        text = self._settings.read_text() if self._settings.exists() else "secure:"
+        if "secure:" in text:
+            return
+        if rest := re.sub(r"(?m)^encryptionsalt:.*\n?", "", text).strip():
+            self._settings.write_text(rest + "\n")
+        else:
+            self._settings.unlink()

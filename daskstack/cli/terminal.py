@@ -1,0 +1,34 @@
+"""What the commands share: their arguments, and how they speak."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from daskstack.errors import DaskStackError
+
+Env = Annotated[str, typer.Argument(metavar="ENV", help="The environment, as in stacks/ENV.yaml.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+StackName = Annotated[str | None, typer.Option("--stack", help="The DaskStack, if the program has several.")]
+
+# No markup, because users' text stays text.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+progress = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def require_consent(yes: bool, command: str) -> None:
+    if not yes and not sys.stdin.isatty():
+        raise DaskStackError(
+            f"`daskstack {command}` changes things, and there is no terminal to ask. Add --yes."
+        )
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

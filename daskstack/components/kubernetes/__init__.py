@@ -1,0 +1,1 @@
+"""The target `kubernetes`: Deployments in a cluster that exists."""

@@ -1,0 +1,172 @@
+"""A stack's objects in a Kubernetes cluster."""
+
+import asyncio
+import base64
+from typing import Any
+
+import pulumi
+from pulumi_kubernetes import Provider
+from pulumi_kubernetes.apps.v1 import Deployment
+from pulumi_kubernetes.core.v1 import ConfigMap, Namespace, Secret, Service, ServiceAccount
+from pulumi_kubernetes.rbac.v1 import Role, RoleBinding
+
+from daskstack import contract
+from daskstack.components.authority import Authority
+from daskstack.components.code import code_files
+from daskstack.components.program import shared_by_program
+from daskstack.components.site import SchedulerParts, Site
+from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+from daskstack.plan.manifests import Manifests
+from daskstack.plan.pods import Mounts, literal
+from daskstack.runtime.outputs import SECRET_KEY
+from daskstack.spec import ModelSpec
+from daskstack.spec.values import as_text, is_deferred
+
+_ANY_KUBERNETES_TYPE = "kubernetes:core/v1:Namespace"
+_BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
+
+
+class KubernetesSite(Site):
+    def __init__(self, plan: StackPlan, authority: Authority, parent: pulumi.Resource) -> None:
+        self._plan, self._authority, self._parent = plan, authority, parent
+        self._manifests = Manifests(plan)
+        given = parent.get_provider(_ANY_KUBERNETES_TYPE)
+        self.provider = given or self._make_provider()
+        self.namespace = None
+        if plan.spec.kubernetes.create_namespace and plan.namespace not in _BUILT_IN_NAMESPACES:
+            cluster = given or (plan.spec.kubernetes.kubeconfig, plan.spec.kubernetes.context)
+            self.namespace = shared_by_program((cluster, plan.namespace), self._make_namespace)
+        # Auto-named: new content under a fixed name would make Pulumi replace every Deployment.
+        self.code = ConfigMap(
+            plan.object_name(role="code"),
+            metadata=self._manifests.metadata(None),
+            binary_data={name: base64.b64encode(data).decode() for name, data in code_files().items()},
+            immutable=True,
+            opts=self._options(parent),
+        )
+        self.controller_address = self._manifests.controller_address
+        self.controller = self._add_controller(plan.controller())
+
+    def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
+        certificate = self._certificate(plan, contract.MODEL, plan.model, parent)
+        manifest = self._manifests.scheduler(plan, self._mounts(plan, certificate, parent))
+        return SchedulerParts(
+            address=self._manifests.scheduler_address(plan.model),
+            workload=self._scaled_deployment(plan, manifest, parent),
+            certificate=certificate,
+            service=Service(plan.name, **self._manifests.scheduler_service(plan), opts=self._options(parent)),
+        )
+
+    def add_group(
+        self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
+    ) -> pulumi.Resource:
+        manifest = self._manifests.group(plan, self._mounts(plan, scheduler.certificate, parent))
+        return self._scaled_deployment(plan, manifest, parent)
+
+    def access(self) -> dict[str, Any]:
+        spec = self._plan.spec.kubernetes
+        place = {"namespace": self._plan.namespace, "kubeconfig": spec.kubeconfig, "context": spec.context}
+        return {"kubernetes": {key: value for key, value in place.items() if value}}
+
+    def publish(self, outputs: dict[str, Any]) -> pulumi.Resource:
+        name = self._plan.object_name(role="outputs")
+        secret: pulumi.Resource = Secret(
+            name,
+            metadata=self._manifests.metadata(name),
+            string_data={SECRET_KEY: pulumi.Output.json_dumps(outputs, sort_keys=True)},
+            opts=self._options(self._parent),
+        )
+        return secret
+
+    def _make_provider(self) -> pulumi.ProviderResource:
+        spec = self._plan.spec.kubernetes
+        provider: pulumi.ProviderResource = Provider(
+            self._plan.id,
+            kubeconfig=spec.kubeconfig,
+            context=spec.context,
+            opts=pulumi.ResourceOptions(parent=self._parent),
+        )
+        return provider
+
+    def _make_namespace(self) -> pulumi.Resource:
+        namespace: pulumi.Resource = Namespace(
+            self._plan.namespace, **self._manifests.namespace(), opts=self._options(self._parent)
+        )
+        return namespace
+
+    def _add_controller(self, plan: UnitPlan) -> pulumi.Resource:
+        manifests, options = self._manifests, self._options(self._parent)
+        self.account = ServiceAccount(plan.name, **manifests.controller_account(plan), opts=options)
+        self.role = Role(plan.name, **manifests.controller_role(plan), opts=options)
+        binding = manifests.controller_binding(plan)
+        self.binding = RoleBinding(
+            plan.name,
+            metadata=binding["metadata"],
+            role_ref=binding["roleRef"],
+            subjects=binding["subjects"],
+            opts=self._options(self._parent, self.role),
+        )
+        self.service = Service(plan.name, **manifests.controller_service(plan), opts=options)
+        certificate = self._certificate(plan, contract.CONTROLLER, contract.CONTROLLER, self._parent)
+        deployment: pulumi.Resource = Deployment(
+            plan.name,
+            **manifests.controller(plan, self._mounts(plan, certificate, self._parent)),
+            opts=self._options(self._parent, self.account, self.binding),
+        )
+        return deployment
+
+    def _scaled_deployment(
+        self, plan: UnitPlan, manifest: dict[str, Any], parent: pulumi.Resource
+    ) -> pulumi.Resource:
+        controller_owns_the_count = pulumi.ResourceOptions(ignore_changes=["spec.replicas"])
+        options = pulumi.ResourceOptions.merge(self._options(parent), controller_owns_the_count)
+        deployment: pulumi.Resource = Deployment(plan.name, **manifest, opts=options)
+        return deployment
+
+    def _certificate(self, plan: UnitPlan, role: str, name: str, parent: pulumi.Resource) -> Any:
+        files = self._authority.issue(role, name).apply(lambda credentials: credentials.files())
+        return self._secret(f"{plan.name}-tls", files, parent)
+
+    def _secret(self, name: str, data: pulumi.Input[Any], parent: pulumi.Resource) -> Any:
+        metadata = self._manifests.metadata(None)
+        return Secret(name, metadata=metadata, string_data=data, immutable=True, opts=self._options(parent))
+
+    def _mounts(self, plan: UnitPlan, certificate: Any, parent: pulumi.Resource) -> Mounts:
+        return Mounts(_name_of(self.code), _name_of(certificate), self._deferred_env(plan, parent))
+
+    def _deferred_env(self, plan: UnitPlan, parent: pulumi.Resource) -> dict[str, Any]:
+        """Entries for variables that are outputs. Secret ones go through a Secret, not the pod's spec."""
+        values = {
+            name: value.apply(as_text) for name, value in plan.settings.env.items() if is_deferred(value)
+        }
+        if not values:
+            return {}
+
+        def by_secrecy(value: pulumi.Output[str], if_secret: Any, if_plain: Any) -> pulumi.Output[Any]:
+            is_secret: pulumi.Output[bool] = pulumi.Output.from_input(
+                asyncio.ensure_future(value.is_secret())
+            )
+            return is_secret.apply(lambda secret: if_secret if secret else if_plain)
+
+        hidden = {name: by_secrecy(value, value, "") for name, value in values.items()}
+        holder = _name_of(self._secret(f"{plan.name}-env", hidden, parent))
+        return {
+            name: by_secrecy(
+                value,
+                {"name": name, "valueFrom": {"secretKeyRef": {"name": holder, "key": name}}},
+                {"name": name, "value": value.apply(literal)},
+            )
+            for name, value in values.items()
+        }
+
+    def _options(self, parent: pulumi.Resource, *after: pulumi.Resource) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(
+            parent=parent,
+            provider=parent.get_provider(_ANY_KUBERNETES_TYPE) or self.provider,
+            depends_on=[*after, *([self.namespace] if self.namespace else [])],
+        )
+
+
+def _name_of(resource: Any) -> pulumi.Output[str]:
+    # A Secret's metadata counts as secret, which would hide every Deployment's diff.
+    return pulumi.Output.unsecret(resource.metadata.apply(lambda metadata: metadata and metadata.get("name")))

@@ -1,0 +1,142 @@
+"""A stack as files in a folder, and a controller that starts processes from them."""
+
+import base64
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pulumi
+
+from daskstack import contract
+from daskstack.components.authority import Authority
+from daskstack.components.code import code_files
+from daskstack.components.local.environments import interpreter, with_dask
+from daskstack.components.local.resources import LOOPBACK, Controller, Environment, Files, Folder, Port
+from daskstack.components.program import shared_by_program
+from daskstack.components.site import SchedulerParts, Site
+from daskstack.contract import Declaration
+from daskstack.controller.local.layout import CONTROLLER, Layout, Recipe
+from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, commands
+from daskstack.runtime.project import PRIVATE_FOLDER, find_root
+from daskstack.spec import LocalEnvironment, ModelSpec, SecretRef
+from daskstack.spec.values import as_text
+
+_THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+class LocalSite(Site):
+    def __init__(self, plan: StackPlan, authority: Authority, parent: pulumi.Resource) -> None:
+        self._plan, self._authority, self._parent = plan, authority, parent
+        self._project = find_root() or Path.cwd()
+        self._layout = Layout(self._project / PRIVATE_FOLDER / "local" / plan.id)
+        self._root = {"root": str(self._layout.root)}
+        self.folder = Folder(plan.id, self._root, pulumi.ResourceOptions(parent=parent))
+
+        code = {self._layout.code / name: content for name, content in code_files().items()}
+        self.code = self._files(plan.object_name(role="code"), self._encode(code), parent)
+        name = plan.object_name(role="controller")
+        certificate = self._certificate(name, CONTROLLER, contract.CONTROLLER, contract.CONTROLLER, parent)
+        port = Port(name, self._root, self._options(parent))
+        self.controller_address = port.address
+        inputs = {"python": sys.executable, "port": port.port, "revision": self._revision(certificate)}
+        self.controller = Controller(name, self._root | inputs, self._options(parent))
+
+    def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
+        parts = SchedulerParts(
+            address=Port(plan.name, self._root, self._options(parent)).address,
+            workload=self.controller,
+            certificate=self._certificate(plan.name, plan.name, contract.MODEL, plan.model, parent),
+            environment=model.local and self._environment(model.local),
+        )
+        return replace(parts, workload=self._recipe(plan, parts, parent))
+
+    def add_group(
+        self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
+    ) -> pulumi.Resource:
+        return self._recipe(plan, scheduler, parent)
+
+    def access(self) -> dict[str, Any]:
+        return {"local": {"folder": str(self._layout.root)}}
+
+    def _environment(self, spec: LocalEnvironment) -> Environment:
+        """Named for its content: models share one, and a new one is whole before the old one goes."""
+        inputs = {"python": spec.python or _THIS_PYTHON, "packages": with_dask(spec.packages)}
+        name = f"{self._plan.id}-{_digest(inputs)}"
+        props = self._root | inputs | {"folder": str(self._project)}
+        return shared_by_program(name, lambda: Environment(name, props, self._options(self._parent)))
+
+    def _recipe(
+        self, plan: SchedulerPlan | GroupPlan, parts: SchedulerParts, parent: pulumi.Resource
+    ) -> Files:
+        def write(known: dict[str, Any]) -> dict[str, str]:
+            tls = self._layout.tls(self._plan.object_name(plan.model, role="scheduler"))
+            wiring = commands.Wiring(
+                str(self._layout.code), str(tls), known["controller"], known["scheduler"], LOOPBACK, 0
+            )
+            if isinstance(plan, GroupPlan):
+                declaration, arguments = (
+                    Declaration(plan.model, plan.shape),
+                    commands.worker_arguments(plan, wiring),
+                )
+            else:
+                declaration = Declaration(
+                    plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout
+                )
+                arguments = commands.scheduler_arguments(wiring)
+            built = known["environment"]
+            python = str(interpreter(self._layout.environment(built))) if built else sys.executable
+            command = [python, "-m", "dask", *arguments]
+            environment = {
+                name: as_text(known["env"].get(name, value))
+                for name, value in commands.environment(plan, wiring).items()
+                if not isinstance(value, SecretRef)
+            }
+            revision = _digest([command, environment, plan.memory, known["revision"]])
+            recipe = Recipe(
+                declaration.to_json(), command, environment, str(self._project), plan.memory, revision
+            )
+            return self._encode({self._layout.units / f"{plan.name}.json": recipe.to_json().encode()})
+
+        env = plan.settings.env
+        for name, value in env.items():
+            if isinstance(value, SecretRef) and not value.optional and name not in os.environ:
+                message = f"{name} comes from a Kubernetes Secret. On local, export it before `up`."
+                shared_by_program(message, lambda: pulumi.log.warn(message, self._parent))  # noqa: B023
+        known = pulumi.Output.all(
+            controller=self.controller_address,
+            scheduler=parts.address,
+            environment=parts.environment.name if parts.environment else "",
+            revision=self._revision(parts.certificate),
+            env={name: value for name, value in env.items() if not isinstance(value, SecretRef)},
+        )
+        # Hidden from diffs as a whole, because people keep tokens in variables.
+        return self._files(plan.name, pulumi.Output.secret(known.apply(write)), parent)
+
+    def _certificate(self, name: str, folder: str, role: str, subject: str, parent: pulumi.Resource) -> Files:
+        tls = self._layout.tls(folder)
+        files = self._authority.issue(role, subject).apply(
+            lambda issued: self._encode({tls / file: pem.encode() for file, pem in issued.files().items()})
+        )
+        return self._files(f"{name}-tls", files, parent)
+
+    def _revision(self, certificate: Files) -> pulumi.Output[str]:
+        return pulumi.Output.unsecret(pulumi.Output.all(self.code.files, certificate.files).apply(_digest))
+
+    def _files(self, name: str, files: pulumi.Input[Mapping[str, str]], parent: pulumi.Resource) -> Files:
+        return Files(name, self._root | {"files": files}, self._options(parent))
+
+    def _encode(self, files: Mapping[Path, bytes]) -> dict[str, str]:
+        root = self._layout.root
+        return {str(path.relative_to(root)): base64.b64encode(data).decode() for path, data in files.items()}
+
+    def _options(self, parent: pulumi.Resource) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=parent, depends_on=[self.folder])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

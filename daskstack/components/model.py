@@ -1,0 +1,105 @@
+"""`ModelCluster` and `WorkerGroup`: one image's scheduler, and its workers."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pulumi
+
+from daskstack.errors import Problem, SpecError
+from daskstack.spec import GroupSpec, ModelSpec
+from daskstack.spec.section import Conflict
+from daskstack.spec.values import check_name
+
+if TYPE_CHECKING:
+    from daskstack.components.stack import DaskStack
+
+
+class ModelCluster(pulumi.ComponentResource):
+    """The scheduler of the model `name` in a stack, and a `WorkerGroup` for each group in `spec`.
+
+    A group that the stack declares gives the shape; any other is taken as written.
+
+    Attributes:
+        scheduler: the scheduler's Deployment, or on `local` the file that stands for one.
+        service: the scheduler's Service, on Kubernetes.
+        address: the scheduler's `tls://` address.
+        groups: the model's `WorkerGroup`s by name, with those added later.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        spec: ModelSpec | Mapping[str, Any],
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        stack: "DaskStack",
+    ) -> None:
+        self.name, self.stack = name, stack
+        self.spec = spec if isinstance(spec, ModelSpec) else ModelSpec.model_validate(spec)
+        path = ("models", name)
+        _check(path, stack.models, stack.spec.model_conflicts(path, self.spec))
+        self.plan = stack.plan.scheduler(name, self.spec)
+        super().__init__(
+            "daskstack:index:ModelCluster", f"{stack.plan.name}/{name}", None, _under(stack, opts)
+        )
+
+        self.parts = stack.site.add_scheduler(self.plan, self.spec, self)
+        self.scheduler, self.service, self.address = (
+            self.parts.workload,
+            self.parts.service,
+            self.parts.address,
+        )
+        stack.models[name] = self
+        self.groups: dict[str, WorkerGroup] = {}
+        for group_name, group in stack.spec.groups_of(self.spec).items():
+            WorkerGroup(group_name, group, model=self)
+        self.register_outputs({"address": self.address})
+
+
+class WorkerGroup(pulumi.ComponentResource):
+    """The group `name` of a model. A model's first group is its default.
+
+    A running scheduler learns of a new group without a restart.
+
+    Attributes:
+        deployment: the group's Deployment, or on `local` the file that stands for one.
+        shape: what a worker offers, and the group's limits.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        spec: GroupSpec | Mapping[str, Any],
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        model: ModelCluster,
+    ) -> None:
+        stack = model.stack
+        written = spec if isinstance(spec, GroupSpec) else GroupSpec.model_validate(spec)
+        self.name, self.spec = name, stack.spec.group(name, written)
+        path = ("models", model.name, "groups", name)
+        _check(path, model.groups, stack.spec.group_conflicts(path, self.spec, written))
+        self.plan = stack.plan.group(model.name, model.spec, name, self.spec, default=not model.groups)
+        full_name = f"{stack.plan.name}/{model.name}/{name}"
+        super().__init__("daskstack:index:WorkerGroup", full_name, None, _under(model, opts))
+
+        self.shape = self.plan.shape
+        self.deployment = stack.site.add_group(self.plan, model.parts, self)
+        model.groups[name] = self
+        self.register_outputs({})
+
+
+def _under(owner: pulumi.Resource, opts: pulumi.ResourceOptions | None) -> pulumi.ResourceOptions:
+    return pulumi.ResourceOptions.merge(pulumi.ResourceOptions(parent=owner), opts)
+
+
+def _check(path: tuple[str, ...], taken: Mapping[str, object], conflicts: Iterable[Conflict]) -> None:
+    problems = [Problem(conflict.path, conflict.message) for conflict in conflicts]
+    try:
+        check_name(path[-1])
+    except ValueError as error:
+        problems.append(Problem(path, str(error)))
+    if path[-1] in taken:
+        problems.append(Problem(path, "this name is taken. Choose another."))
+    if problems:
+        raise SpecError(problems)
