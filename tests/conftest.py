@@ -1,0 +1,46 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from daskstack.cli.pulumi_cli import find_pulumi
+from tests.support.workspace import Workspace
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _sealed_off(tmp_path_factory):
+    """No test sees the developer's Pulumi login, cluster or cloud account, or calls home."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            is_ours = name.startswith("DASKSTACK_") and not name.startswith("DASKSTACK_TEST")
+            if is_ours or name.startswith(("PULUMI_", "DASK_", "AWS_", "GOOGLE_", "KUBERNETES_")):
+                patch.delenv(name)
+        patch.setenv("PULUMI_HOME", str(tmp_path_factory.mktemp("pulumi-home")))
+        patch.setenv("PULUMI_SKIP_UPDATE_CHECK", "true")
+        patch.setenv("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_GCE_CHECK", "true")
+        patch.setenv("KUBECONFIG", "/nonexistent/kubeconfig")
+        yield
+
+
+@pytest.fixture(scope="session")
+def pulumi_cli():
+    return find_pulumi()
+
+
+@pytest.fixture
+def workspace(tmp_path, pulumi_cli):
+    with Workspace(tmp_path / "project") as project:
+        yield project
+
+
+@pytest.fixture(scope="module")
+def module_workspace(tmp_path_factory, pulumi_cli):
+    with Workspace(tmp_path_factory.mktemp("module") / "project") as project:
+        yield project

@@ -1,0 +1,59 @@
+"""Tasks for tests, and views of a running model."""
+
+import asyncio
+import os
+
+from distributed import get_worker
+
+from daskstack.runtime.access import Access
+from daskstack.runtime.outputs import find_stacks
+
+
+def by_value(function):
+    """Pickle a function whole, as a script's would be: workers cannot import the tests."""
+    function.__module__ = "__main__"
+    return function
+
+
+@by_value
+def group(*_):
+    return os.environ["DASKSTACK_GROUP"]
+
+
+@by_value
+def instance(*_):
+    return os.environ["DASKSTACK_INSTANCE"]
+
+
+@by_value
+def blocked(event, *_):
+    """Runs until the test sets the event."""
+    event.wait()
+    return get_worker().name
+
+
+def running(client):
+    return {name: state["running"] for name, state in client.cluster.groups().items()}
+
+
+def instances(client, name):
+    """The instances of a group's workers, by worker address."""
+    workers = client.run_on_scheduler(
+        lambda dask_scheduler: {
+            address: one.extra["daskstack"] for address, one in dask_scheduler.workers.items()
+        }
+    )
+    return {address: worker["instance"] for address, worker in workers.items() if worker["group"] == name}
+
+
+def status(workspace):
+    """What `daskstack status --json` has under `models`, without starting a process."""
+
+    async def ask():
+        access = Access(find_stacks(None, workspace.outputs)[0])
+        try:
+            return (await access.ask({"op": "status"}))["models"]
+        finally:
+            await access.close()
+
+    return asyncio.run(ask())

@@ -1,0 +1,108 @@
+"""A project folder, driven through the command line as a user would."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import yaml
+
+import daskstack
+from daskstack.cli.pulumi_cli import PulumiStack, find_pulumi
+from daskstack.runtime.project import Project
+
+COMMAND_SECONDS = 280
+
+
+class Workspace:
+    def __init__(self, root: Path, env: str = "dev"):
+        self.root, self.env = root, env
+        # Added to the environment of every command.
+        self.variables = {}
+        self._outputs = None
+        root.mkdir(parents=True)
+        self.cli("init")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for env in Project(self.root).private_stacks():
+            self.cli("destroy", env, "--yes", check=False)
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def write_stack(self, content, env=None):
+        text = content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)
+        (self.root / "stacks" / f"{env or self.env}.yaml").write_text(text)
+
+    def write_program(self, source):
+        (self.root / "infra" / "__main__.py").write_text(source)
+
+    def run(self, *command, check=True, **variables):
+        result = subprocess.run(
+            command,
+            cwd=self.root,
+            env=os.environ | self.variables | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=COMMAND_SECONDS,
+        )
+        assert not (check and result.returncode), f"{command} failed:\n{result.stdout}\n{result.stderr}"
+        return result
+
+    def cli(self, *arguments, check=True, **variables):
+        return self.run(sys.executable, "-m", "daskstack.cli", *map(str, arguments), check=check, **variables)
+
+    def pulumi(self, *arguments, check=True):
+        """Plain Pulumi, on the state that the `daskstack` commands use."""
+        variables = PulumiStack(Project(self.root), self.env).variables(needs_plugins=False)
+        flags = ("--stack", self.env, "--non-interactive")
+        return self.run(find_pulumi(), *arguments, *flags, check=check, **variables)
+
+    def up(self, stack=None, *flags):
+        if stack is not None:
+            self.write_stack(stack)
+        self._outputs = None
+        return self.cli("up", self.env, "--yes", *flags)
+
+    def destroy(self):
+        return self.cli("destroy", self.env, "--yes")
+
+    def changes(self, *flags):
+        """What `up` would do, as sorted (operation, type, name)."""
+        steps = json.loads(self.cli("preview", self.env, "--json", *flags).stdout).get("steps", [])
+        return sorted(
+            (step["op"], step["urn"].split("::")[2].rpartition("$")[2], step["urn"].rpartition("::")[2])
+            for step in steps
+            if step["op"] not in ("same", "refresh")
+        )
+
+    def resources(self):
+        """Pulumi's state, with secrets still encrypted."""
+        return json.loads(self.pulumi("stack", "export").stdout)["deployment"].get("resources", [])
+
+    @property
+    def outputs(self):
+        if self._outputs is None:
+            self._outputs = json.loads(self.pulumi("stack", "output", "--json", "--show-secrets").stdout)
+        return self._outputs
+
+    def connect(self, model=None, **options):
+        return daskstack.connect(self.env, model, outputs=self.outputs, **{"timeout": 120} | options)
+
+    def processes(self):
+        """The processes of this project's local stacks."""
+        private = str(self.root / ".daskstack")
+        found = psutil.process_iter(["cmdline", "status"])
+        return [
+            process
+            for process in found
+            if process.info["status"] != psutil.STATUS_ZOMBIE
+            and any(private in argument for argument in process.info["cmdline"] or ())
+        ]
