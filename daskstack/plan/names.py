@@ -17,7 +17,9 @@ def object_name(*parts: str, role: str = "") -> str:
     suffix = f"-{role}" if role else ""
     joined = "-".join(parts)
     is_plain = all(re.fullmatch("[a-z0-9]+", part) for part in parts) and joined[0].isalpha()
-    if is_plain and len(joined + suffix) <= _LONGEST:
+    # A last part that could be a digest gets one too, or it could spell another name's result.
+    could_be_digest = re.fullmatch(f"[0-9a-f]{{{_DIGEST_LENGTH}}}", parts[-1])
+    if is_plain and not could_be_digest and len(joined + suffix) <= _LONGEST:
         return joined + suffix
     readable = re.sub("[^a-z0-9]+", "-", joined.lower()).strip("-")
     if not readable[:1].isalpha():
