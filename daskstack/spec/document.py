@@ -1,4 +1,4 @@
-"""One YAML file as plain data, with the line of every key."""
+"""YAML files as plain data, with the line of every key."""
 
 import codecs
 import re
@@ -12,13 +12,21 @@ from daskstack.errors import Problem, SpecError
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
-MAX_VALUES = 500_000  # with aliases expanded; 600 models take about 20,000
+MAX_VALUES = 200_000  # with aliases expanded; 600 models take about 20,000
+MAX_PROBLEMS = 2000
 
 KeyPath = tuple[str | int, ...]
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "map", "seq")}
 _MERGE_KEY = "<<"
+_TOO_DEEP = f"values are nested over the limit of {MAX_DEPTH} levels."
+# Long text counts as several values, or aliases could repeat it without limit.
+_CHARACTERS_PER_VALUE = 64
+_LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+_COLON = re.compile(r"\s*:")
+_CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
 
 
 class Unquoted(str):
@@ -26,11 +34,11 @@ class Unquoted(str):
 
     def typed(self) -> object:
         """The number or boolean that YAML would make of it, for keys that take any type."""
-        if re.fullmatch(r"[-+]?[0-9.]+[eE][-+]?[0-9]{1,2}", self) and self.count(".") <= 1:
+        if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,2}", self):
             return float(self)
-        if re.fullmatch(r"[-+.\w]{1,32}", self):
+        if re.fullmatch(r"[-+]?[.0-9][-+.\w]{0,31}|(?i:true|false|yes|no|on|off)", self):
             try:
-                value = yaml.safe_load(self)
+                value = yaml.load(str(self), Loader=_Parser)
             except (yaml.YAMLError, ValueError):
                 return str(self)
             if isinstance(value, bool | int | float):
@@ -45,20 +53,32 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
     # Faults that leave the rest of the file readable.
     problems: list[Problem] = field(default_factory=list)
+    # Its values, with aliases expanded.
+    size: int = 0
 
 
 def read_document(path: Path, shown_as: str) -> Document:
-    """Read a file. Raises OSError if it cannot be opened, and SpecError if it is not YAML."""
+    """Read a file of one document. Raises OSError if it cannot be opened, and SpecError if it is not YAML."""
+    first, *others = read_documents(path, shown_as) or [Document(shown_as)]
+    if others:
+        message = "a second YAML document starts here. Join the two, or use extends."
+        raise SpecError([*first.problems, Problem((), message, shown_as, others[0].lines[()])])
+    return first
+
+
+def read_documents(path: Path, shown_as: str) -> list[Document]:
+    """Read every document of a file, but for empty ones."""
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
-    builder = _Builder(shown_as)
     if len(raw) > MAX_BYTES:
-        builder.refuse(None, f"the file is over the limit of {MAX_BYTES // 2**20} MiB.")
+        raise SpecError([Problem((), f"the file is over the limit of {MAX_BYTES // 2**20} MiB.", shown_as)])
     try:
         text = raw.decode(_encoding(raw))
     except UnicodeDecodeError as error:
-        builder.refuse(raw.count(b"\n", 0, error.start) + 1, "this is not UTF-8 or UTF-16. Save it as UTF-8.")
-    return builder.build(text)
+        line = raw.count(b"\n", 0, error.start) + 1
+        message = "this is not UTF-8 or UTF-16. Save it as UTF-8."
+        raise SpecError([Problem((), message, shown_as, line)]) from None
+    return _Builder(shown_as, text.lstrip("\ufeff")).build()
 
 
 def _encoding(raw: bytes) -> str:
@@ -68,122 +88,187 @@ def _encoding(raw: bytes) -> str:
         return "utf-16"
     if b"\0" in raw[:2]:
         return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+    return "utf-8"
+
+
+@dataclass(frozen=True, slots=True)
+class _Node:
+    """A value as written. Aliases share one, so its size is known before anything is expanded."""
+
+    content: "str | list[_Entry] | dict[str, _Entry] | None"
+    size: int = 1
+    height: int = 0
+
+
+# A value with the line of its key, or of its place in a list.
+_Entry = tuple[int, _Node]
 
 
 class _Builder:
     """Builds from the parser's events, so that the limits hold before anything large exists."""
 
-    def __init__(self, file: str) -> None:
-        self._document = Document(file)
-        self._anchors: dict[str, Any] = {}
+    def __init__(self, file: str, text: str) -> None:
+        self._file, self._lines = file, _LINE_BREAK.split(text)
+        self._text = text
+        self._anchors: dict[str, _Node] = {}
+        self._problems: list[Problem] = []
         self._values = 0
 
-    def refuse(self, line: int | None, message: str) -> NoReturn:
-        raise SpecError([*self._document.problems, Problem((), message, self._document.file, line)])
-
-    def build(self, text: str) -> Document:
-        self._events = yaml.parse(text, Loader=_Parser)
+    def build(self) -> list[Document]:
+        if control := yaml.reader.Reader.NON_PRINTABLE.search(self._text):
+            line = len(_LINE_BREAK.findall(self._text, 0, control.start())) + 1
+            self._refuse(line, f"this line holds the control character {control[0]!a}. Remove it.")
+        self._events = yaml.parse(self._text, Loader=_Parser)
         try:
-            for event in self._events:
-                if isinstance(event, yaml.NodeEvent):
-                    self._take_root(event)
+            roots = (event for event in self._events if isinstance(event, yaml.NodeEvent))
+            return [document for root in roots if (document := self._document(root))]
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else None
-            self.refuse(line, _explain_syntax(error, text))
-        except yaml.reader.ReaderError as error:
-            line = text.count("\n", 0, text.find(chr(max(int(error.character), 0)))) + 1
-            self.refuse(line, "this line holds a control character. Remove it.")
-        return self._document
+            mark = error.problem_mark
+            # An unclosed bracket shows only past the last line.
+            last = len(self._lines) - (not self._lines[-1])
+            self._refuse(min(mark.line + 1, last) if mark else None, self._explain_syntax(error))
 
-    def _take_root(self, event: yaml.NodeEvent) -> None:
-        root = self._value(event, ())
-        if root is None:
-            return
-        if self._document.data:
-            self.refuse(_line(event), "a second YAML document starts here. Join the two, or use extends.")
-        if not isinstance(root, dict):
-            self.refuse(_line(event), "a stack file is a map of keys, such as groups and models.")
-        self._document.data = root
+    def _refuse(self, line: int | None, message: str) -> NoReturn:
+        raise SpecError([*self._problems, Problem((), message, self._file, line)])
 
-    def _count(self, event: yaml.Event, path: KeyPath) -> None:
-        self._values += 1
-        if len(path) > MAX_DEPTH:
-            self.refuse(_line(event), f"values are nested over the limit of {MAX_DEPTH} levels.")
+    def _note(self, path: KeyPath, event: yaml.Event, message: str) -> None:
+        if len(self._problems) == MAX_PROBLEMS:
+            self._refuse(_line(event), f"reading stopped here, after {MAX_PROBLEMS:,} faults.")
+        self._problems.append(Problem(path, message, self._file, _line(event)))
+
+    def _document(self, event: yaml.NodeEvent) -> Document | None:
+        root = self._node(event, ())
+        if root.content is None:
+            return None
+        if not isinstance(root.content, dict):
+            self._refuse(_line(event), "expected a map of keys and values, with lines like `key: value`.")
+        lines: dict[KeyPath, int] = {(): _line(event)}
+        problems, self._problems = self._problems, []
+        return Document(self._file, _expand(root, (), lines), lines, problems, root.size)
+
+    def _count(self, event: yaml.Event, values: int, depth: int) -> None:
+        self._values += values
+        if depth > MAX_DEPTH:
+            self._refuse(_line(event), _TOO_DEEP)
         if self._values > MAX_VALUES:
-            self.refuse(_line(event), f"with aliases expanded, the file is over {MAX_VALUES:,} values.")
+            self._refuse(
+                _line(event), f"with aliases expanded, the file is over the limit of {MAX_VALUES:,} values."
+            )
 
-    def _value(self, event: yaml.Event, path: KeyPath) -> Any:
+    def _node(self, event: yaml.Event, path: KeyPath) -> _Node:
         assert isinstance(event, yaml.NodeEvent)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                self.refuse(_line(event), f"no complete anchor &{event.anchor} stands above this alias.")
-            return self._copy(self._anchors[event.anchor], event, path)
-        self._count(event, path)
+                self._refuse(_line(event), f"no complete anchor &{event.anchor} stands above this alias.")
+            node = self._anchors[event.anchor]
+            self._count(event, node.size, len(path) + node.height)
+            return node
         tag = getattr(event, "tag", None)
-        if tag and not tag.endswith((":str", ":int", ":float", ":bool", ":map", ":seq")):
-            self.refuse(_line(event), f"the tag {tag} is not supported. Remove it, or quote the value.")
-        value: Any
+        if tag and tag not in _TAGS:
+            self._refuse(_line(event), "a value that starts with ! is a YAML tag. Put it in quotes.")
+        before = self._values
+        self._count(event, 1, len(path))
         if isinstance(event, yaml.ScalarEvent):
-            is_text = event.style or (tag or "").endswith(":str")
-            value = event.value if is_text else None if event.value in _NULLS else Unquoted(event.value)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = self._sequence(path)
+            node = _Node(self._scalar(event, path), self._values - before)
         else:
-            value = self._mapping(path)
+            content = self._mapping(path) if isinstance(event, yaml.MappingStartEvent) else self._list(path)
+            entries = content.values() if isinstance(content, dict) else content
+            height = max((item.height + 1 for _, item in entries), default=0)
+            node = _Node(content, self._values - before, height)
         if event.anchor:
-            self._anchors[event.anchor] = value
-        return value
+            self._anchors[event.anchor] = node
+        return node
 
-    def _copy(self, value: Any, alias: yaml.Event, path: KeyPath) -> Any:
-        self._count(alias, path)
-        if isinstance(value, dict):
-            return {key: self._copy(item, alias, (*path, key)) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._copy(item, alias, (*path, index)) for index, item in enumerate(value)]
-        if isinstance(value, str):
-            self._values += len(value) // 64  # an alias repeats long text too
-        return value
+    def _scalar(self, event: yaml.ScalarEvent, path: KeyPath) -> str | None:
+        text: str = event.value
+        self._count(event, len(text) // _CHARACTERS_PER_VALUE, 0)
+        if event.style or (event.tag or "").endswith(":str"):
+            return text
+        if _CURLY_QUOTED.fullmatch(text):
+            self._note(path, event, 'curly quotes would become part of the value. Use straight ones: "...".')
+            return text[1:-1]
+        if event.anchor and not text:
+            self._note(path, event, "a value that starts with & is a YAML anchor. Put it in quotes.")
+        return None if text in _NULLS else Unquoted(text)
 
-    def _sequence(self, path: KeyPath) -> list[Any]:
-        items: list[Any] = []
+    def _list(self, path: KeyPath) -> list[_Entry]:
+        items: list[_Entry] = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            self._document.lines[(*path, len(items))] = _line(event)
-            items.append(self._value(event, (*path, len(items))))
+            items.append((_line(event), self._node(event, (*path, len(items)))))
         return items
 
-    def _mapping(self, path: KeyPath) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        lines = self._document.lines
+    def _mapping(self, path: KeyPath) -> dict[str, _Entry]:
+        own: dict[str, _Entry] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
-                self.refuse(_line(event), "a key must be plain text. Quote a value that starts with {.")
-            key, key_path = event.value, (*path, event.value)
-            if key in own:
-                message = f"this key is already set on line {lines[key_path]}. Keep one of the two."
-                self._document.problems.append(Problem(key_path, message, self._document.file, _line(event)))
-            lines[key_path] = _line(event)
-            value = self._value(next(self._events), key_path)
-            if key != _MERGE_KEY:
-                own[key] = value
-                continue
-            for source in value if isinstance(value, list) else [value]:
-                if not isinstance(source, dict):
-                    self.refuse(_line(event), "<< takes a map, or a list of maps.")
-                merged |= {key: item for key, item in source.items() if key not in merged}
-        return merged | own
+                self._refuse(_line(event), "a key must be plain text. Quote a value that starts with {.")
+            key = event.value
+            self._count(event, len(key) // _CHARACTERS_PER_VALUE, 0)
+            entry = (_line(event), self._node(next(self._events), (*path, key)))
+            # {cpu, gpu} names two groups. Elsewhere, a key alone is the half of a value cut at its comma.
+            if entry[1].content is None and not self._has_colon(event) and path[-1:] != ("groups",):
+                message = (
+                    "an entry here is not `key: value`. Put a space after each colon, "
+                    "and quotes around a value that holds a comma."
+                )
+                self._note(path, event, message)
+            elif key in own:
+                message = f"this key is already set on line {own[key][0]}. Keep one of the two."
+                self._note((*path, key), event, message)
+                own[key] = _both(own[key], entry)
+            else:
+                own[key] = entry
+        return self._merged(own.pop(_MERGE_KEY)) | own if _MERGE_KEY in own else own
+
+    def _merged(self, entry: _Entry) -> dict[str, _Entry]:
+        merged: dict[str, _Entry] = {}
+        for line, source in entry[1].content if isinstance(entry[1].content, list) else [entry]:
+            if not isinstance(source.content, dict):
+                self._refuse(line, "<< takes a map, or a list of maps.")
+            merged |= {key: item for key, item in source.content.items() if key not in merged}
+        return merged
+
+    def _has_colon(self, key: yaml.Event) -> bool:
+        end = key.end_mark
+        return (
+            not end or end.line >= len(self._lines) or bool(_COLON.match(self._lines[end.line], end.column))
+        )
+
+    def _explain_syntax(self, error: yaml.MarkedYAMLError) -> str:
+        # The parser reads ahead, and may meet its own, higher limit first.
+        if "nesting depth" in (error.problem or ""):
+            return _TOO_DEEP
+        line = "".join(self._lines[error.problem_mark.line :][:1]) if error.problem_mark else ""
+        if "\t" in line:
+            return "YAML does not allow a tab here. Use spaces."
+        if "\N{NO-BREAK SPACE}" in line:
+            return "this line holds a no-break space. Replace it with a plain one."
+        context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+        return (
+            f"this is not valid YAML: {error.problem}{context}. Check the indentation, brackets and quotes."
+        )
+
+
+def _both(first: _Entry, second: _Entry) -> _Entry:
+    """Two blocks under one key are read as one, so that neither hides the other's faults."""
+    (_, one), (line, other) = first, second
+    if isinstance(one.content, dict) and isinstance(other.content, dict):
+        return line, _Node(one.content | other.content, one.size + other.size, max(one.height, other.height))
+    return first if other.content is None else second
+
+
+def _expand(node: _Node, path: KeyPath, lines: dict[KeyPath, int]) -> Any:
+    if isinstance(node.content, dict):
+        lines.update(((*path, key), line) for key, (line, _) in node.content.items())
+        return {key: _expand(item, (*path, key), lines) for key, (_, item) in node.content.items()}
+    if isinstance(node.content, list):
+        for index, (line, item) in enumerate(node.content):
+            lines[(*path, index)] = line
+            if isinstance(item.content, str):
+                lines[(*path, item.content)] = line  # a list of names is found by name too
+        return [_expand(item, (*path, index), lines) for index, (_, item) in enumerate(node.content)]
+    return node.content
 
 
 def _line(event: yaml.Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 1
-
-
-def _explain_syntax(error: yaml.MarkedYAMLError, text: str) -> str:
-    line = "".join(text.splitlines()[error.problem_mark.line :][:1]) if error.problem_mark else ""
-    if "\t" in line:
-        return "YAML does not allow a tab here. Use spaces."
-    if "\N{NO-BREAK SPACE}" in line:
-        return "this line holds a no-break space. Replace it with a plain one."
-    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    return f"this is not valid YAML: {error.problem}{context}. Check the indentation, brackets and quotes."

@@ -1,5 +1,6 @@
 """A stack file and the files that it extends, as one validated spec."""
 
+import difflib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from daskstack.errors import Problem, SpecError, suggest
-from daskstack.spec.document import Document, read_document
+from daskstack.spec.document import MAX_VALUES, Document, KeyPath, read_document
+from daskstack.spec.merging import merge
+from daskstack.spec.section import faults_of_values
 from daskstack.spec.stack import StackSpec
 
 MAX_FILES = 32
+# Top-level keys that start so are not read. They are a place for YAML anchors.
+SCRATCH_PREFIX = "x-"
 
 Check = Callable[[StackSpec], object]
 
@@ -20,11 +25,21 @@ def load_spec(path: str | os.PathLike[str], *, check: Check | None = None) -> St
 
     `check` is run on the spec, and the faults that it raises get their file and line too.
     """
-    documents = _Chain().read(Path(path))
+    chain = _Chain()
+    chain.read(Path(path), Problem((), ""))
+    documents = chain.documents
     data: dict[str, Any] = {}
     for document in documents:
         data = merge(data, document.data)
     problems = [problem for document in documents for problem in document.problems]
+    if chain.gaps:
+        # What a file that was not read declares is unknown, so names and required keys go unchecked.
+        problems += [_locate(problem, documents) for problem in faults_of_values(StackSpec, data)]
+        raise _in_order([*chain.gaps, *problems])
+    if not documents[-1].size:
+        # Taken at its word, a file that was lost in saving would remove every model.
+        message = "the file is empty. Declare groups and models; to remove a stack, run `daskstack destroy`."
+        raise SpecError([Problem((), message, documents[-1].file)])
     try:
         spec = StackSpec.model_validate(data)
         if check:
@@ -32,69 +47,105 @@ def load_spec(path: str | os.PathLike[str], *, check: Check | None = None) -> St
     except SpecError as error:
         problems += [_locate(problem, documents) for problem in error.problems]
     if problems:
-        raise SpecError(sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0)))
+        raise _in_order(problems)
     return spec
 
 
-def merge(base: dict[str, Any], nearer: dict[str, Any]) -> dict[str, Any]:
-    """Maps merge key by key; of anything else, the nearer wins. An empty value says nothing."""
-    merged = dict(base)
-    for key, value in nearer.items():
-        if isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = merge(base[key], value)
-        elif value is not None or key not in base:
-            merged[key] = value
-    return merged
+def _in_order(problems: list[Problem]) -> SpecError:
+    unique = dict.fromkeys(problems)
+    return SpecError(sorted(unique, key=lambda problem: (problem.file or "", problem.line or 0)))
 
 
 def _locate(problem: Problem, documents: Sequence[Document]) -> Problem:
     for length in range(len(problem.path), 0, -1):
-        for document in reversed(documents):
-            if line := document.lines.get(problem.path[:length]):
-                return replace(problem, file=document.file, line=line)
+        path = problem.path[:length]
+        if holders := [document for document in reversed(documents) if path in document.lines]:
+            # A key that is left empty did not give the value.
+            holder = next((one for one in holders if not _is_empty(one.data, path)), holders[0])
+            return replace(problem, file=holder.file, line=holder.lines[path])
     return replace(problem, file=documents[-1].file)
 
 
+def _is_empty(data: Any, path: KeyPath) -> bool:
+    for part in path:
+        if not isinstance(data, dict):
+            return False
+        data = data.get(part)
+    return data is None
+
+
 class _Chain:
-    """Follows `extends`, and gives the files with the farthest first."""
+    """Follows `extends`, and gathers the files with the farthest first."""
 
     def __init__(self) -> None:
+        self.documents: list[Document] = []
+        # Why some files could not be read.
+        self.gaps: list[Problem] = []
         self._open: dict[Path, str] = {}
-        self._files_read = 0
+        self._seen: set[Path] = set()
+        self._values = 0
 
-    def read(self, path: Path, named_at: Problem | None = None) -> list[Document]:
+    def read(self, path: Path, named_at: Problem) -> None:
         shown, real = _shown(path), Path(os.path.realpath(path))
-        place = named_at or Problem((), "")
-        self._files_read += 1
         if real in self._open:
             cycle = " -> ".join([*self._open.values(), shown])
-            raise SpecError([replace(place, message=f"these files form a cycle: {cycle}. Remove one link.")])
-        if self._files_read > MAX_FILES:
-            raise SpecError([replace(place, message=f"a stack may be made of {MAX_FILES} files at most.")])
+            self.gaps.append(
+                replace(named_at, message=f"these files form a cycle: {cycle}. Remove one link.")
+            )
+        # A base that two files share is laid once, or it would undo the first one's changes.
+        if real in self._seen:
+            return
+        self._seen.add(real)
+        if len(self._seen) > MAX_FILES:
+            raise SpecError([replace(named_at, message=f"a stack may be made of {MAX_FILES} files at most.")])
+        if document := self._parse(path, named_at):
+            self._open[real] = shown
+            here = Problem(("extends",), "", shown, document.lines.get(("extends",)))
+            for name in self._take_extends(document, here):
+                self.read(path.parent / name, here)
+            del self._open[real]
+            document.data = {
+                key: value for key, value in document.data.items() if not key.startswith(SCRATCH_PREFIX)
+            }
+            _anchor_paths(document.data, real.parent)
+            self.documents.append(document)
+
+    def _parse(self, path: Path, named_at: Problem) -> Document | None:
         try:
             if path.exists() and not path.is_file():
                 raise OSError(0, "it is not a file")
-            document = read_document(path, shown)
+            document = read_document(path, _shown(path))
         except OSError as error:
-            raise SpecError([replace(place, message=_unreadable(path, error))]) from None
+            self.gaps.append(replace(named_at, message=_unreadable(path, error)))
+            return None
+        except SpecError as error:
+            self.gaps += error.problems
+            return None
+        self._values += document.size
+        if self._values > MAX_VALUES:
+            message = f"together, the stack's files are over the limit of {MAX_VALUES:,} values."
+            raise SpecError([replace(named_at, message=message)])
+        return document
 
-        here = Problem(("extends",), "", shown, document.lines.get(("extends",)))
+    def _take_extends(self, document: Document, here: Problem) -> list[str]:
         extends = document.data.pop("extends", None) or []
+        for key in difflib.get_close_matches("extends", document.data, cutoff=0.8):
+            del document.data[key]
+            message = "unknown key. Did you mean 'extends'?"
+            self.gaps.append(Problem((key,), message, document.file, document.lines[(key,)]))
         names = extends if isinstance(extends, list) else [extends]
-        if not all(isinstance(name, str) and name.isprintable() for name in names):
-            raise SpecError([replace(here, message="give a file's name, or a list of them.")])
-        _anchor_paths(document.data, real.parent)
-        self._open[real] = shown
-        bases = [base for name in names for base in self.read(path.parent / name, here)]
-        del self._open[real]
-        return [*bases, document]
+        if all(isinstance(name, str) and name.isprintable() for name in names):
+            return list(dict.fromkeys(names))
+        self.gaps.append(replace(here, message="give a file's name, or a list of them."))
+        return []
 
 
 def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
     """A path in a file is relative to that file, wherever the command runs."""
     section = data.get("kubernetes")
-    if isinstance(section, dict) and isinstance(kubeconfig := section.get("kubeconfig"), str):
-        section["kubeconfig"] = str(folder / os.path.expanduser(kubeconfig))  # noqa: PTH111
+    kubeconfig = section.get("kubeconfig") if isinstance(section, dict) else None
+    if isinstance(kubeconfig, str) and kubeconfig and kubeconfig.isprintable():
+        data["kubernetes"]["kubeconfig"] = str(folder / os.path.expanduser(kubeconfig))  # noqa: PTH111
 
 
 def _shown(path: Path) -> str:

@@ -1,10 +1,12 @@
 """What a stack, a model and a group may each say about their pods. The nearest wins."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator, model_validator
 
+from daskstack.spec.dask_config import overlay, read_dask_config
 from daskstack.spec.section import Section
 from daskstack.spec.values import (
     Count,
@@ -15,7 +17,6 @@ from daskstack.spec.values import (
     LabelValue,
     ObjectName,
     Text,
-    as_data,
     as_text,
     is_deferred,
     matching,
@@ -26,13 +27,15 @@ _OWN_FLAGS = {
     "--nthreads": "Set the group's threads instead",
     "--memory-limit": "Set the group's memory instead",
     "--resources": "Set the group's resources instead",
-    "--nworkers": "A worker is one process: declare a smaller group with a larger max",
+    **dict.fromkeys(
+        ("--nworkers", "--nprocs"), "A worker is one process: declare a smaller group with a larger max"
+    ),
     **dict.fromkeys(
         ("--name", "--nanny", "--host", "--protocol", "--dashboard-address", "--scheduler-file"), "Remove it"
     ),
     **dict.fromkeys(("--tls-ca-file", "--tls-cert", "--tls-key"), "Remove it"),
 }
-_OWN_CONFIG = ("distributed.comm.tls.", "distributed.comm.require-encryption", "scheduler-address")
+VOLUME_SOURCES = ("claim", "config_map", "secret", "source")
 
 _check_image = matching(
     r"[A-Za-z0-9][-A-Za-z0-9_.:/@+]*", "an image. Write it like registry.example.com/team/model:1.2"
@@ -76,7 +79,7 @@ class Volume(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> "Volume":
-        if sum(map(bool, (self.claim, self.config_map, self.secret, self.source))) != 1:
+        if sum(bool(getattr(self, key)) for key in VOLUME_SOURCES) != 1:
             raise ValueError("give exactly one of claim, config_map, secret and source.")
         return self
 
@@ -99,24 +102,15 @@ def _not_reserved(name: str) -> str:
     return name
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        # Under `logging`, a dot is part of a logger's name.
-        if isinstance(value, Mapping) and value and prefix + key != "logging":
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + (key.replace("_", "-") if key.islower() else key), value
-
-
-def _dask_config(value: object) -> object:
-    """Nested and dotted keys become dotted, so that levels merge setting by setting."""
+def _variables(value: object) -> object:
+    # The message leaves the value out, since it may be a token.
     if not isinstance(value, Mapping):
-        return value
-    config = dict(_flatten(as_data(value)))
-    for key in config:
-        if key.startswith(_OWN_CONFIG):
-            raise ValueError(f"daskstack sets {key} itself. Remove it.")
-    return config
+        raise ValueError("expected a map of names and values, like {MODEL_CACHE: /tmp/models}.")
+    return value
+
+
+def _dump_variable(value: object) -> Any:
+    return value.model_dump() if isinstance(value, SecretRef) else value
 
 
 def _worker_argument(value: object) -> str:
@@ -124,6 +118,8 @@ def _worker_argument(value: object) -> str:
     flag = argument.partition("=")[0].partition(" ")[0]
     if flag in _OWN_FLAGS:
         raise ValueError(f"daskstack sets {flag} itself. {_OWN_FLAGS[flag]}.")
+    if re.match(r"--[-\w]+\s", argument):
+        raise ValueError(f"an item is one argument. Write {flag}=VALUE, or give the value as the next item.")
     return argument
 
 
@@ -131,21 +127,28 @@ def _secret_name(value: object) -> object:
     return value["name"] if isinstance(value, Mapping) and set(value) == {"name"} else value
 
 
-Image = Annotated[str | Deferred, PlainValidator(_image)]
+Image = Annotated[
+    str | Deferred, PlainValidator(_image, json_schema_input_type=str), PlainSerializer(lambda image: image)
+]
 VariableName = Annotated[
     str,
     BeforeValidator(matching(r"[A-Za-z_][-A-Za-z0-9_.]*", "a variable's name. Use letters, digits and '_'")),
     AfterValidator(_not_reserved),
 ]
-Variable = Annotated[str | SecretRef | Deferred, PlainValidator(_variable)]
+Variable = Annotated[
+    str | SecretRef | Deferred,
+    PlainValidator(_variable, json_schema_input_type=str | SecretRef),
+    PlainSerializer(_dump_variable),
+]
+PullSecret = Annotated[ObjectName, BeforeValidator(_secret_name, json_schema_input_type=str | dict[str, str])]
 
 
 class PodSettings(Section):
     image: Image | None = None
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    image_pull_secrets: list[Annotated[ObjectName, BeforeValidator(_secret_name)]] = []
-    env: dict[VariableName, Variable] = {}
-    dask_config: Annotated[dict[str, Any], BeforeValidator(_dask_config)] = {}
+    image_pull_secrets: list[PullSecret] = []
+    env: Annotated[dict[VariableName, Variable], BeforeValidator(_variables)] = {}
+    dask_config: Annotated[dict[str, Any], BeforeValidator(read_dask_config)] = {}
     node_selector: dict[LabelKey, LabelValue] = {}
     tolerations: list[Toleration] = []
     volumes: dict[Annotated[DnsLabel, AfterValidator(_not_reserved)], Volume] = {}
@@ -153,6 +156,9 @@ class PodSettings(Section):
     annotations: dict[LabelKey, Text] = {}
     service_account: ObjectName | None = None
     worker_args: list[Annotated[str, BeforeValidator(_worker_argument)]] = []
+
+    def _merged(self, key: str, own: Any, nearer: Any) -> Any:
+        return overlay(own, nearer) if key == "dask_config" else super()._merged(key, own, nearer)
 
 
 def nearest(*levels: PodSettings) -> PodSettings:

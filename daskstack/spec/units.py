@@ -9,6 +9,8 @@ GIB = 2**30
 _SMALLEST_MEMORY = 32 * MIB
 _LARGEST_MEMORY = 64 * 2**40
 _MOST_CORES = 2048
+_LONGEST_SECONDS = 100 * 365 * 86400
+_LONGEST_TEXT = 64
 
 _NUMBER = r"(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?"
 _QUANTITY = re.compile(rf"\+?({_NUMBER})\s*([A-Za-z]*)")
@@ -26,6 +28,8 @@ _SECONDS = {
         "60": "m min mins minute minutes",
         "3600": "h hr hrs hour hours",
         "86400": "d day days",
+        "604800": "w week weeks",
+        "31536000": "y year years",
     }.items()
     for unit in units.split()
 }
@@ -33,7 +37,7 @@ _SECONDS = {
 
 def _split(value: object, expected: str) -> tuple[Decimal, str]:
     is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
-    match = _QUANTITY.fullmatch(str(value).strip()) if is_scalar and len(str(value)) < 64 else None
+    match = _QUANTITY.fullmatch(str(value).strip()) if is_scalar and len(str(value)) < _LONGEST_TEXT else None
     if not match:
         raise ValueError(f"{value!r:.60} is not {expected}.")
     return Decimal(match[1]), match[2]
@@ -76,16 +80,23 @@ def parse_cores(value: object) -> float:
 
 def parse_seconds(value: object) -> float:
     """Read `90s`, `30m`, `1h30m` or a bare number of seconds. `never` is infinity."""
-    if value == math.inf or (isinstance(value, str) and value.strip().lower() == "never"):
+    if value == math.inf or (isinstance(value, str) and value.strip().lower() in ("never", ".inf")):
         return math.inf
     expected = "a duration. Write it like 90s, 30m, 1h30m or never"
-    parts = re.split(r"(?<=[a-df-z])\s*(?=[0-9])", value.lower()) if isinstance(value, str) else [value]
+    if isinstance(value, str) and re.search(r"[0-9]\s*M(?![A-Za-z])", value):
+        raise ValueError(
+            f"in {value!r:.60}, M could be minutes or months. Write m for minutes, or days: 30d."
+        )
+    is_text = isinstance(value, str) and len(value) < _LONGEST_TEXT
+    parts = re.split(r"(?<=[a-df-z])\s*(?=[0-9])", str(value).lower()) if is_text else [value]
     total = Decimal(0)
     for part in parts:
         number, unit = _split(part, expected)
         if unit not in _SECONDS and (unit or len(parts) > 1):
             raise ValueError(f"{value!r:.60} is not {expected}.")
         total += number * _SECONDS[unit or "s"]
+    if total > _LONGEST_SECONDS:
+        raise ValueError(f"{value!r:.60} is over a hundred years. Check the unit, or write never.")
     return float(total)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Protocol, TypeGuard
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from daskstack.spec.document import Unquoted
 from daskstack.spec.units import parse_bytes, parse_cores, parse_memory, parse_seconds
@@ -29,8 +29,8 @@ def as_text(value: object) -> str:
         return str(value).lower()
     if not isinstance(value, str | int | float):
         raise ValueError("expected text. Put the value in quotes.")
-    if "\0" in str(value):
-        raise ValueError("text cannot hold a NUL character.")
+    if re.search("[\0\ud800-\udfff]", str(value)):
+        raise ValueError("text cannot hold a NUL character, or half of a surrogate pair.")
     return "".join(str(value))  # a plain str, also of a subclass
 
 
@@ -66,6 +66,11 @@ def _finite(seconds: float) -> float:
     if not 0 < seconds < math.inf:
         raise ValueError("this needs a real duration above zero, like 10m.")
     return seconds
+
+
+def _spell_never(seconds: float) -> float | str:
+    # JSON has no infinity, and null would be read back as the default.
+    return "never" if math.isinf(seconds) else seconds
 
 
 def _amount(value: object) -> float:
@@ -108,10 +113,22 @@ ResourceName = Annotated[
     str, BeforeValidator(matching(r"[A-Za-z][-\w./]*", "a resource's name. Use letters, digits, '-' or '_'"))
 ]
 Amount = Annotated[float, BeforeValidator(_amount)]
-Count = Annotated[int, Field(ge=0, le=100_000), BeforeValidator(_not_boolean)]
-PositiveCount = Annotated[int, Field(ge=1, le=100_000), BeforeValidator(_not_boolean)]
+Count = Annotated[
+    int,
+    Field(ge=0, le=100_000),
+    BeforeValidator(_not_boolean),
+    WithJsonSchema({"type": "integer", "minimum": 0}),
+]
+PositiveCount = Annotated[
+    int,
+    Field(ge=1, le=100_000),
+    BeforeValidator(_not_boolean),
+    WithJsonSchema({"type": "integer", "minimum": 1}),
+]
 Cores = Annotated[float, BeforeValidator(parse_cores)]
 Memory = Annotated[int, BeforeValidator(parse_memory)]
-Seconds = Annotated[float, BeforeValidator(parse_seconds)]
+Seconds = Annotated[
+    float, BeforeValidator(parse_seconds), PlainSerializer(_spell_never, return_type=Any, when_used="json")
+]
 FiniteSeconds = Annotated[Seconds, AfterValidator(_finite)]
 Data = Annotated[dict[str, Any], BeforeValidator(as_data)]
