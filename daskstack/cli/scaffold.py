@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from daskstack.cli.schema import SCHEMA_FILE
 from daskstack.cli.terminal import out
 from daskstack.errors import DaskStackError
 
@@ -18,7 +19,9 @@ stacks/Pulumi.*.yaml
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path()) -> None:
-    """Write a project: Pulumi.yaml, infra/, a local stack in stacks/, and an example job."""
+    """Write a project: Pulumi.yaml, infra/, a local stack with its schema in stacks/, and an example job."""
+    from daskstack.spec.schema import schema_text
+
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.resolve().name).strip("-.")[:100] or "dask"
     files = {
         source.relative_to(_TEMPLATE).with_suffix(""): source.read_text(encoding="utf-8").replace(
@@ -26,6 +29,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Pa
         )
         for source in sorted(_TEMPLATE.rglob("*.template"))
     }
+    files[SCHEMA_FILE] = schema_text()
     if taken := [str(path) for path in files if (folder / path).exists()]:
         raise DaskStackError(f"{folder.resolve()} already holds {', '.join(taken)}. Use an empty folder.")
     try:
