@@ -18,6 +18,7 @@ from daskstack.errors import (
 
 if TYPE_CHECKING:
     from daskstack.runtime.client import connect
+    from daskstack.runtime.routing import current_group
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,10 +33,11 @@ __all__ = [
     "WorkerStartError",
     "WorkerTimeoutError",
     "connect",
+    "current_group",
 ]
 
 # Loaded on first use, so the controller and most commands never pay for importing Dask.
-_LAZY = {"connect": "daskstack.runtime.client"}
+_LAZY = {"connect": "daskstack.runtime.client", "current_group": "daskstack.runtime.routing"}
 
 
 def __getattr__(name: str) -> Any:

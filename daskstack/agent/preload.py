@@ -6,16 +6,30 @@ import traceback
 from importlib import import_module
 from typing import Any
 
+import dask.config
+from distributed.preloading import process_preloads
+
 # First on the path: the agent must match the controller, whatever daskstack the image holds.
 if os.environ["DASKSTACK_CODE"] not in sys.path:
     sys.path.insert(0, os.environ["DASKSTACK_CODE"])
 
 
+_ROLE = "worker" if "DASKSTACK_GROUP" in os.environ else "scheduler"
+
+
 async def dask_setup(server: Any) -> None:
     try:
-        role = "worker" if "DASKSTACK_GROUP" in os.environ else "scheduler"
-        await import_module(f"daskstack.agent.{role}").setup(server)
+        # Our `--preload` displaces those in Dask's configuration, the image's own included.
+        names, arguments = (dask.config.get(f"distributed.{_ROLE}.{key}") for key in ("preload", "preload-argv"))
+        configured = process_preloads(server, names, arguments)
+        await import_module(f"daskstack.agent.{_ROLE}").setup(server)
+        await configured.start()
     except Exception:
         # Dask would log this and carry on, as a process that routes nothing.
         traceback.print_exc()
         os._exit(1)
+
+
+def dask_teardown(server: Any) -> None:
+    if _ROLE == "worker":
+        import_module("daskstack.agent.worker").teardown(server)

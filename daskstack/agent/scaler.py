@@ -81,7 +81,10 @@ class Scaler:
         workers, retire = {}, set(self._departures.retired)
         for name, state in self.groups.items():
             joined, live = self._fleet.instances[name], self._fleet.units[name].live
-            draining = self._departures.draining(name).values()
+            drains = self._departures.draining(name)
+            draining = drains.values()
+            # One that got SIGTERM by hand holds its place until the platform is told too.
+            retire |= {instance for instance, drain in drains.items() if drain.forced}
             staying = len(joined) - sum(drain.forced or drain.is_complete for drain in draining)
             # The results of a worker that is being stopped need somewhere to go.
             successors = int(

@@ -32,7 +32,6 @@ class WorkerAgent:
         worker.handlers.update(daskstack_pause=self.pause, daskstack_resume=self.resume)
         loop = asyncio.get_running_loop()
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._on_sigterm))
-        self._rejoining = asyncio.create_task(self._rejoin())
 
     def pause(self, keys: list[Any]) -> list[bool]:
         """Start no more tasks, and say which of these have started."""
@@ -57,12 +56,12 @@ class WorkerAgent:
                 await worker.scheduler.daskstack_leave(address=worker.address, seconds=seconds)
         _exit()
 
-    async def _rejoin(self) -> None:
+    def closing(self) -> None:
         """Dask's workers end with their scheduler. Starting over in place avoids a crash back-off."""
-        while self._worker.status not in (Status.closing, Status.closed):
-            await asyncio.sleep(0.1)
         if self._leaving:
             _exit()
+        if self._worker.batched_stream.comm is None:
+            return  # it never joined, and that should show as a crash
         logger.info("Lost the scheduler; starting over")
         for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -78,3 +77,7 @@ def _exit() -> None:
 
 async def setup(worker: Worker) -> None:
     worker.extensions[INTRODUCTION] = WorkerAgent(worker)
+
+
+def teardown(worker: Worker) -> None:
+    worker.extensions[INTRODUCTION].closing()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import ssl
@@ -22,6 +23,7 @@ TUNNEL_VARIABLE = "DASKSTACK_TUNNEL"
 # Long enough for a new node and a large image.
 WAKE_SECONDS = 20 * 60
 _RESOLVE_SECONDS = 1
+_MOST_HANG_UPS = 5
 _QUIET_SECONDS = 3
 _REMINDER_SECONDS = 30
 # A controller that is being restarted is back within these.
@@ -76,7 +78,7 @@ class Access:
     async def awake(self, model: str, timeout: float) -> AsyncIterator[str]:
         """Wake a model, and keep it awake during the block. Yields its scheduler's address."""
         began = time.monotonic()
-        while True:
+        for attempt in itertools.count(1):
             channel = await self._call(
                 {"op": "wake", "model": model}, unless_serving=self.outputs.models.get(model)
             )
@@ -87,10 +89,9 @@ class Access:
                 try:
                     address = await self._follow_wake(channel, model, began, timeout)
                 except OSError as error:
-                    # The controller is being restarted, or does not accept our certificate.
-                    if time.monotonic() - began > min(timeout, _CONTROLLER_SECONDS[self.outputs.target]):
-                        raise self._unreachable(error) from None
-                    await asyncio.sleep(0.2)
+                    # Once is a restart. Time after time, the controller does not accept our certificate.
+                    if attempt == _MOST_HANG_UPS:
+                        raise self._unreachable(error, was_turned_away=True) from None
                     continue
                 yield await self.reach(address)
                 return
@@ -158,11 +159,11 @@ class Access:
             return False
         return True
 
-    def _unreachable(self, error: Exception) -> Exception:
+    def _unreachable(self, error: Exception, *, was_turned_away: bool = False) -> Exception:
         env = self.outputs.env
-        if isinstance(error, ssl.SSLError):
+        if isinstance(error, ssl.SSLError) or was_turned_away:
             return ConnectError(
-                f"The stack {env!r} and these outputs do not trust each other ({error.reason}). "
+                f"The stack {env!r} and these outputs do not trust each other ({error}). "
                 f"If the certificates have expired, run `daskstack up {env}`; then fetch the outputs again."
             )
         if self.outputs.target == "local":

@@ -96,13 +96,13 @@ class Workspace:
     def connect(self, model=None, **options):
         return daskstack.connect(self.env, model, outputs=self.outputs, **{"timeout": 120} | options)
 
-    def processes(self):
-        """The processes of this project's local stacks."""
+    def processes(self, unit=""):
+        """The processes of this project's local stacks, or those whose instance's name holds `unit`."""
         private = str(self.root / ".daskstack")
-        found = psutil.process_iter(["cmdline", "status"])
-        return [
-            process
-            for process in found
-            if process.info["status"] != psutil.STATUS_ZOMBIE
-            and any(private in argument for argument in process.info["cmdline"] or ())
-        ]
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                is_ours = any(private in argument for argument in process.cmdline())
+                if is_ours and unit in process.environ().get("DASKSTACK_INSTANCE", ""):
+                    found.append(process)
+        return found

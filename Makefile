@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+IN_TESTBED := $(BIN)/python -m tests.testbed run --
+
+.PHONY: demo test lint test-cluster chaos bench soak constraints
+
+## Backtest forecasts on a local stack, and take it down again.
+demo: $(VENV)/.demo
+	$(BIN)/python examples/backtest/demo.py
+
+## Lint, type-check and test. Needs no root and no cluster.
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadscope $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+## Test on real nodes: the project's test bed (needs root), or the cluster that DASKSTACK_TEST_KUBECONFIG names.
+test-cluster: $(VENV)/.dev
+ifdef DASKSTACK_TEST_KUBECONFIG
+	$(BIN)/pytest tests/cluster -m "not testbed" $(ARGS)
+else
+	$(IN_TESTBED) $(BIN)/pytest tests/cluster $(ARGS)
+endif
+
+## One computation through 100 seeded faults.
+chaos: $(VENV)/.dev
+	DASKSTACK_TEST_FAULTS=100 $(IN_TESTBED) $(BIN)/pytest tests/cluster/test_chaos.py --timeout 3600 -s
+
+## Every benchmark, or those in ARGS.
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate --extra dev \
+		pyproject.toml --output-file constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[infra,demo]'
+	touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	touch $@
