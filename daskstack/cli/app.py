@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import daskstack
-from daskstack.cli import deploy, inspect, scaffold
+from daskstack.cli import cost, deploy, inspect, scaffold
 
 app = typer.Typer(
     name="daskstack",
@@ -16,7 +16,15 @@ app = typer.Typer(
 )
 
 for panel, commands in {
-    "Deploy": (scaffold.init, deploy.validate, deploy.preview, deploy.up, deploy.destroy, deploy.shell_env),
+    "Deploy": (
+        scaffold.init,
+        deploy.validate,
+        cost.cost,
+        deploy.preview,
+        deploy.up,
+        deploy.destroy,
+        deploy.shell_env,
+    ),
     "Operate": (inspect.status, inspect.outputs, inspect.scale),
 }.items():
     for command in commands:

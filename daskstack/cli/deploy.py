@@ -6,38 +6,44 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from daskstack.cli import BAD_INPUT
+from daskstack.cli import BAD_INPUT, protection
 from daskstack.cli.pulumi_cli import PulumiStack
 from daskstack.cli.terminal import Env, Json, Yes, count, out, print_json, progress, require_consent
-from daskstack.errors import SpecError, ToolError
+from daskstack.errors import Problem, SpecError, ToolError
 from daskstack.runtime.project import Project
 
 if TYPE_CHECKING:
+    from daskstack.plan import StackPlan
     from daskstack.spec import StackSpec
 
 Refresh = Annotated[bool, typer.Option("--refresh", help="First compare Pulumi's state with what exists.")]
 
 
-def load(project: Project, env: str) -> "StackSpec":
-    from daskstack.spec import load_spec
+def load(project: Project, env: str) -> tuple["StackPlan", list[Problem]]:
+    """The plan of an environment's stack file, and its warnings."""
+    from daskstack.plan.review import load_reviewed
 
-    return load_spec(project.stack_file(env))
+    return load_reviewed(project.stack_file(env), env)
 
 
 def validate(env: Env, as_json: Json = False) -> None:
     """Check a stack file, without Pulumi and without a cluster."""
     project = Project.find()
     try:
-        spec = load(project, env)
+        plan, warnings = load(project, env)
     except SpecError as error:
         if not as_json:
             raise
         print_json({"valid": False, "problems": [asdict(problem) for problem in error.problems]})
         raise typer.Exit(BAD_INPUT) from None
+    spec = plan.spec
     groups = {name: list(spec.groups_of(model)) for name, model in spec.models.items()}
     if as_json:
-        print_json({"valid": True, "problems": [], "target": spec.target, "models": groups})
+        told = [asdict(warning) for warning in warnings]
+        print_json({"valid": True, "problems": [], "warnings": told, "target": spec.target, "models": groups})
     else:
+        for warning in warnings:
+            progress.print(f"warning: {warning}")
         sizes = f"{count(len(groups), 'model')} with {count(sum(map(len, groups.values())), 'group')}"
         out.print(f"stacks/{project.stack_file(env).name} is valid: {sizes}, on {spec.target}.")
 
@@ -73,6 +79,7 @@ def destroy(env: Env, yes: Yes = False) -> None:
             raise project.not_up(env)
         progress.print(f"The stack {env!r} is not up, so there is nothing to destroy.")
         return
+    protection.check_destroy(project, env)
     require_consent(yes, "destroy")
     # The stack file is not read: a stack must go even if its file is broken or gone.
     _run(stack, None, "destroy", *["--yes", "--skip-preview"] * yes)
@@ -81,20 +88,22 @@ def destroy(env: Env, yes: Yes = False) -> None:
 
 def shell_env(env: Env) -> None:
     """Print the exports with which plain `pulumi` works on the same stack as these commands."""
-    stack, spec = _prepare(env)
+    stack, spec = _prepare(env, guard=False)
     for name, value in stack.variables(needs_plugins=spec.target != "local").items():
         print(f"export {name}={shlex.quote(value)}")
 
 
-def _prepare(env: str, consent: bool = True) -> tuple[PulumiStack, "StackSpec"]:
+def _prepare(env: str, consent: bool = True, guard: bool = True) -> tuple[PulumiStack, "StackSpec"]:
     project = Project.find()
-    spec = load(project, env)
+    plan, _ = load(project, env)  # Pulumi shows the warnings
     require_consent(consent, "up")
     stack = PulumiStack(project, env)
     if not stack.exists():
         progress.print(f"Creating the Pulumi stack {env!r} ...")
         stack.create()
-    return stack, spec
+    elif guard:
+        protection.check_update(project, env, plan)
+    return stack, plan.spec
 
 
 def _run(stack: PulumiStack, spec: "StackSpec | None", command: str, *flags: str) -> None:

@@ -1,14 +1,14 @@
 """`ModelCluster` and `WorkerGroup`: one image's scheduler, and its workers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import pulumi
 
-from daskstack.errors import Problem, SpecError
+from daskstack.components.checks import check_new, under, warn
+from daskstack.plan import fit
+from daskstack.plan.findings import settle
 from daskstack.spec import GroupSpec, ModelSpec
-from daskstack.spec.section import Conflict
-from daskstack.spec.values import check_name
 
 if TYPE_CHECKING:
     from daskstack.components.stack import DaskStack
@@ -37,11 +37,13 @@ class ModelCluster(pulumi.ComponentResource):
         self.name, self.stack = name, stack
         self.spec = spec if isinstance(spec, ModelSpec) else ModelSpec.model_validate(spec)
         path = ("models", name)
-        _check(path, stack.models, stack.spec.model_conflicts(path, self.spec))
+        check_new(path, stack.models, stack.spec.model_conflicts(path, self.spec))
+        warnings = settle(fit.check_model(stack.plan, name, self.spec))
         self.plan = stack.plan.scheduler(name, self.spec)
         super().__init__(
-            "daskstack:index:ModelCluster", f"{stack.plan.name}/{name}", None, _under(stack, opts)
+            "daskstack:index:ModelCluster", f"{stack.plan.name}/{name}", None, under(stack, opts)
         )
+        warn(stack.plan.id, warnings, self)
 
         self.parts = stack.site.add_scheduler(self.plan, self.spec, self)
         self.scheduler, self.service, self.address = (
@@ -78,28 +80,14 @@ class WorkerGroup(pulumi.ComponentResource):
         written = spec if isinstance(spec, GroupSpec) else GroupSpec.model_validate(spec)
         self.name, self.spec = name, stack.spec.group(name, written)
         path = ("models", model.name, "groups", name)
-        _check(path, model.groups, stack.spec.group_conflicts(path, self.spec, written))
+        check_new(path, model.groups, stack.spec.group_conflicts(path, self.spec, written))
         self.plan = stack.plan.group(model.name, model.spec, name, self.spec, default=not model.groups)
+        warnings = settle(fit.check_group(stack.plan, self.plan, self.spec))
         full_name = f"{stack.plan.name}/{model.name}/{name}"
-        super().__init__("daskstack:index:WorkerGroup", full_name, None, _under(model, opts))
+        super().__init__("daskstack:index:WorkerGroup", full_name, None, under(model, opts))
+        warn(stack.plan.id, warnings, self)
 
         self.shape = self.plan.shape
         self.deployment = stack.site.add_group(self.plan, model.parts, self)
         model.groups[name] = self
         self.register_outputs({})
-
-
-def _under(owner: pulumi.Resource, opts: pulumi.ResourceOptions | None) -> pulumi.ResourceOptions:
-    return pulumi.ResourceOptions.merge(pulumi.ResourceOptions(parent=owner), opts)
-
-
-def _check(path: tuple[str, ...], taken: Mapping[str, object], conflicts: Iterable[Conflict]) -> None:
-    problems = [Problem(conflict.path, conflict.message) for conflict in conflicts]
-    try:
-        check_name(path[-1])
-    except ValueError as error:
-        problems.append(Problem(path, str(error)))
-    if path[-1] in taken:
-        problems.append(Problem(path, "this name is taken. Choose another."))
-    if problems:
-        raise SpecError(problems)

@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
+from daskstack.plan.review import load_reviewed
 from daskstack.runtime.project import Project
-from daskstack.spec import StackSpec, load_spec
+from daskstack.spec import StackSpec
 
 T = TypeVar("T")
 
@@ -26,4 +27,7 @@ def shared_by_program(key: Hashable, make: Callable[[], T]) -> T:
 
 def load_current_spec() -> StackSpec:
     """The stack file of the environment that Pulumi is running: `stacks/<stack>.yaml`."""
-    return load_spec(Project.find().stack_file(pulumi.get_stack()))
+    env = pulumi.get_stack()
+    # DaskStack tells the warnings.
+    plan, _ = load_reviewed(Project.find().stack_file(env), env)
+    return plan.spec

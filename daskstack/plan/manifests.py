@@ -13,6 +13,8 @@ from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 # Pods come and go on the controller's word, and their nodes may take minutes. `up` waits for none.
 _NO_WAIT = {"pulumi.com/skipAwait": "true"}
 _CONTROLLER_START_SECONDS = 600
+_METRICS_PORT = 8791
+_ROLE_IN_STACK = (contract.STACK_LABEL, contract.ROLE_LABEL)
 # Connects without the event loop, so that a task which holds the GIL leaves its worker ready.
 _WORKER_PROBE = {"tcpSocket": {"port": "http"}}
 
@@ -78,7 +80,7 @@ class Manifests:
                 self.stack.id,
             ],
             env=plan.settings.env | {contract.TLS_VARIABLE: TLS_FOLDER},
-            ports={"control": contract.CONTROLLER_PORT},
+            ports={"control": contract.CONTROLLER_PORT, "metrics": _METRICS_PORT},
             probe={"tcpSocket": {"port": "control"}},
         )
         template["spec"] |= {
@@ -90,6 +92,20 @@ class Manifests:
 
     def controller_service(self, plan: UnitPlan) -> Manifest:
         return self._service(plan, {"control": contract.CONTROLLER_PORT})
+
+    def controller_monitoring(self, plan: UnitPlan) -> Manifest:
+        """A PodMonitoring, for Google's managed Prometheus."""
+        return {
+            "metadata": self.metadata(plan.name),
+            "spec": {
+                "selector": {"matchLabels": {key: plan.labels[key] for key in _ROLE_IN_STACK}},
+                "endpoints": [{"port": "metrics", "path": "/metrics", "interval": "30s"}],
+            },
+        }
+
+    def model_account(self, name: str, google_account: str | None) -> Manifest:
+        acts_as = {"iam.gke.io/gcp-service-account": google_account} if google_account else None
+        return {"metadata": self.metadata(name, annotations=acts_as)}
 
     def scheduler(self, plan: SchedulerPlan, mounts: Mounts) -> Manifest:
         wiring = self.wiring(plan.model)

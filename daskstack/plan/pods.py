@@ -75,7 +75,7 @@ def template(
             containers=[container],
             volumes=volumes,
             nodeSelector=plan.placement.node_selector,
-            tolerations=[_toleration(toleration) for toleration in plan.placement.tolerations],
+            tolerations=[toleration_manifest(toleration) for toleration in plan.placement.tolerations],
             imagePullSecrets=[{"name": name} for name in settings.image_pull_secrets],
             serviceAccountName=settings.service_account,
             automountServiceAccountToken=False,
@@ -116,7 +116,7 @@ def _resources(plan: UnitPlan) -> Manifest:
     return {"requests": requests, "limits": dict(requests)}
 
 
-def _toleration(toleration: Toleration) -> Manifest:
+def toleration_manifest(toleration: Toleration) -> Manifest:
     return without_empty(**{to_camel(key): value for key, value in toleration})
 
 

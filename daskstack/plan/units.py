@@ -1,12 +1,16 @@
 """A unit is a set of identical processes: the controller, a scheduler, or a worker group."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 from daskstack.contract import GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, STACK_LABEL, UNIT_LABEL, Shape
 from daskstack.plan.names import label_value, object_name
-from daskstack.plan.placement import Placement, place
+from daskstack.plan.nodes import Size, sized
+from daskstack.plan.placement import Placement, on_found_pool, on_own_pool, place
+from daskstack.plan.pools import PoolPlan
 from daskstack.spec import GroupSpec, ModelSpec, PodSettings, StackSpec
+from daskstack.spec.pools import SYSTEM_POOL
 from daskstack.spec.settings import nearest
 from daskstack.spec.workloads import DEFAULT_CONTROLLER_IMAGE
 
@@ -31,6 +35,10 @@ class UnitPlan:
     pool: str | None
     placement: Placement
 
+    @property
+    def size(self) -> Size:
+        return Size(round(self.cores * 1000), self.memory)
+
 
 @dataclass(frozen=True)
 class SchedulerPlan(UnitPlan):
@@ -44,6 +52,10 @@ class GroupPlan(UnitPlan):
     model: str
     shape: Shape
 
+    @property
+    def size(self) -> Size:
+        return Size(round(self.cores * 1000), self.memory, self.shape.gpus)
+
 
 @dataclass(frozen=True)
 class StackPlan:
@@ -52,13 +64,13 @@ class StackPlan:
     env: str
     name: str
     spec: StackSpec
+    # The id of the GkeCluster that holds the pools, where that is not the stack's own.
+    pool_owner: str | None = None
 
     def object_name(self, *parts: str, role: str = "") -> str:
-        # The environment is part of every name, so two of them can share a namespace.
-        stack = (self.env,) if self.name == self.env else (f"{self.env}-{self.name}",)
-        return object_name(*stack, *parts, role=role)
+        return object_name(qualified(self.env, self.name), *parts, role=role)
 
-    @property
+    @functools.cached_property
     def id(self) -> str:
         return self.object_name()
 
@@ -66,12 +78,27 @@ class StackPlan:
     def namespace(self) -> str:
         return self.spec.kubernetes.namespace or f"dask-{self.id}"
 
+    @functools.cached_property
+    def pools(self) -> dict[str, PoolPlan]:
+        """The pools to make on GKE. In a cluster that exists, one without a machine is only found."""
+        gke = self.spec.gke
+        return {
+            name: PoolPlan(name, pool, gke, self.pool_owner or self.id)
+            for name, pool in self.spec.all_pools().items()
+            if self.spec.target == "gke" and (pool.machine or gke.create_cluster)
+        }
+
+    def account(self, model_name: str, model: ModelSpec) -> str | None:
+        """The Kubernetes account through which a model reaches Google, if it does."""
+        has_one = self.spec.target == "gke" and model.uses_google
+        return self.object_name(model_name, role="model") if has_one else None
+
     def controller(self) -> UnitPlan:
         spec = self.spec.controller
         inherited = {key: getattr(self.spec, key) for key in _INHERITED_BY_CONTROLLER}
         settings = nearest(PodSettings(image=DEFAULT_CONTROLLER_IMAGE, **inherited), spec)
         name = self.object_name(role="controller")
-        pool = spec.pool or self.spec.scheduler.pool
+        pool = spec.pool or self.spec.scheduler.pool or self._default_pool
         return UnitPlan(
             name=name,
             labels=self._labels(name, "controller"),
@@ -79,12 +106,14 @@ class StackPlan:
             memory=spec.memory,
             settings=settings,
             pool=pool,
-            placement=place(self.spec, pool, settings),
+            placement=place(self._placements.get(pool or ""), settings),
         )
 
     def scheduler(self, model_name: str, model: ModelSpec) -> SchedulerPlan:
         spec = self.spec.scheduler.overridden_by(model.scheduler)
-        settings = nearest(self.spec, self.spec.scheduler, model, model.scheduler)
+        levels = (self.spec, self.spec.scheduler, model, model.scheduler)
+        settings = self._as_model(model_name, model, nearest(*levels))
+        pool = spec.pool or self._default_pool
         name = self.object_name(model_name, role="scheduler")
         has_minimum = any(group.min for group in self.spec.groups_of(model).values())
         return SchedulerPlan(
@@ -93,8 +122,8 @@ class StackPlan:
             cores=spec.cpu,
             memory=spec.memory,
             settings=settings,
-            pool=spec.pool,
-            placement=place(self.spec, spec.pool, settings),
+            pool=pool,
+            placement=place(self._placements.get(pool or ""), settings),
             model=model_name,
             idle_timeout=spec.idle_timeout,
             starts_awake=has_minimum or math.isinf(spec.idle_timeout),
@@ -103,7 +132,8 @@ class StackPlan:
     def group(
         self, model_name: str, model: ModelSpec, group_name: str, group: GroupSpec, *, default: bool
     ) -> GroupPlan:
-        settings = nearest(self.spec, model, group)
+        group = sized(self.spec, group)
+        settings = self._as_model(model_name, model, nearest(self.spec, model, group))
         name = self.object_name(model_name, group_name, role="worker")
         owners = {MODEL_LABEL: label_value(model_name), GROUP_LABEL: label_value(group_name)}
         return GroupPlan(
@@ -113,7 +143,7 @@ class StackPlan:
             memory=group.memory,
             settings=settings,
             pool=group.pool,
-            placement=place(self.spec, group.pool, settings, group.gpus),
+            placement=place(self._placements.get(group.pool or ""), settings, group.gpus),
             model=model_name,
             shape=_shape(group_name, group, default=default),
         )
@@ -124,8 +154,26 @@ class StackPlan:
             for index, (name, group) in enumerate(self.spec.groups_of(model).items())
         ]
 
+    @property
+    def _default_pool(self) -> str | None:
+        return SYSTEM_POOL if self.spec.target == "gke" else None
+
+    @functools.cached_property
+    def _placements(self) -> dict[str, Placement]:
+        found = {name: on_found_pool(name, pool) for name, pool in self.spec.pools.items()}
+        return found | {name: on_own_pool(pool) for name, pool in self.pools.items()}
+
+    def _as_model(self, name: str, model: ModelSpec, settings: PodSettings) -> PodSettings:
+        account = self.account(name, model)
+        return settings.model_copy(update={"service_account": account}) if account else settings
+
     def _labels(self, unit: str, role: str) -> dict[str, str]:
         return {STACK_LABEL: self.id, UNIT_LABEL: unit, ROLE_LABEL: role}
+
+
+def qualified(env: str, name: str) -> str:
+    """The environment is part of every name, so two of them can share a namespace or a project."""
+    return env if name == env else f"{env}-{name}"
 
 
 def _shape(name: str, group: GroupSpec, *, default: bool) -> Shape:

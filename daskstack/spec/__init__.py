@@ -1,18 +1,26 @@
 """What users write: the models of a stack file, and loading one."""
 
+from daskstack.spec.buckets import Buckets
+from daskstack.spec.gke import GkeSpec, MaintenanceSpec, NetworkSpec
 from daskstack.spec.loading import load_spec
-from daskstack.spec.pools import PoolSpec
+from daskstack.spec.pools import GpuSpec, MachineShape, PoolSpec
 from daskstack.spec.settings import PodSettings, SecretRef, Toleration, Volume
 from daskstack.spec.stack import CertificatesSpec, KubernetesSpec, StackSpec
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, LocalEnvironment, ModelSpec, SchedulerSpec
 
 __all__ = [
+    "Buckets",
     "CertificatesSpec",
     "ControllerSpec",
+    "GkeSpec",
+    "GpuSpec",
     "GroupSpec",
     "KubernetesSpec",
     "LocalEnvironment",
+    "MachineShape",
+    "MaintenanceSpec",
     "ModelSpec",
+    "NetworkSpec",
     "PodSettings",
     "PoolSpec",
     "SchedulerSpec",

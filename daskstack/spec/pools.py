@@ -1,15 +1,100 @@
 """Node pools."""
 
-from daskstack.spec.section import Section
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from daskstack.spec.gke import Dollars, Zone
+from daskstack.spec.section import Conflict, Section
 from daskstack.spec.settings import Toleration
-from daskstack.spec.values import LabelKey, LabelValue, PositiveCount, Text
+from daskstack.spec.units import GIB, parse_bytes
+from daskstack.spec.values import Cores, Count, LabelKey, LabelValue, Memory, PositiveCount, matching
+
+# The on-demand pool that every GKE stack has, for schedulers and the controller.
+SYSTEM_POOL = "system"
+
+_DISK_GIB = range(12, 65536 + 1)
+_LABELS_LENGTH = 850  # of GKE's 1,024 characters; daskstack's own labels take the rest
+_RESERVED_DOMAINS = ("kubernetes.io", "k8s.io", "cloud.google.com", "gke.io", "daskstack")
+
+
+def _word(rule: str) -> BeforeValidator:
+    return BeforeValidator(matching(r"[a-z0-9][-a-z0-9.]{0,62}", rule))
+
+
+def _disk_size(value: object) -> int:
+    size = parse_bytes(value)
+    if -(-size // GIB) not in _DISK_GIB:
+        raise ValueError(f"a boot disk takes 12Gi to 64Ti, not {value}. Write it like 200Gi.")
+    return size
+
+
+def _own_label(key: str) -> str:
+    domain = key.rpartition("/")[0]
+    if any(f".{domain}".endswith(f".{reserved}") for reserved in _RESERVED_DOMAINS):
+        raise ValueError(f"node labels under {domain}/ are reserved. Use a prefix of your own.")
+    return key
+
+
+_check_reservation = matching(
+    r"(projects/[-a-z0-9]+/reservations/)?[a-z][-a-z0-9]*",
+    "a reservation. Give its name, projects/PROJECT/reservations/NAME, any or none",
+)
+
+
+class GpuSpec(Section):
+    """A node's GPUs. Machines with built-in GPUs need neither `type` nor `count`."""
+
+    type: Annotated[str, _word("a GPU. Write it like nvidia-l4")] | None = None
+    count: PositiveCount | None = None
+    driver: Literal["latest", "default"] = "latest"
+    time_sharing: Annotated[int, Field(ge=2, le=48)] | None = None
+    partition: Annotated[str, _word("a MIG size. Write it like 1g.10gb")] | None = None
+
+
+class Room(Section):
+    cpu: Cores | None = None
+    memory: Memory | None = None
+
+
+class MachineShape(Room):
+    """What a machine type has, where the catalog lacks it or is wrong."""
+
+    arch: Literal["amd64", "arm64"] | None = None
 
 
 class PoolSpec(Section):
     """A node pool. On `kubernetes` it exists already, and is found by its name or by `node_selector`."""
 
-    machine: Text | None = None
+    machine: Annotated[str, _word("a machine type. Write it like n2-standard-8")] | None = None
+    min_nodes: Count = 0
     max_nodes: PositiveCount = 10
     spot: bool = False
+    zones: list[Zone] = []
+    gpu: GpuSpec = GpuSpec.model_construct()
+    disk_type: Annotated[str, _word("a disk type. Write it like pd-balanced")] | None = None
+    disk_size: Annotated[int, BeforeValidator(_disk_size)] = 100 * GIB
+    local_ssds: Count = 0
+    reservation: Annotated[str, BeforeValidator(_check_reservation)] | None = None
+    labels: dict[Annotated[LabelKey, AfterValidator(_own_label)], LabelValue] = {}
+    shape: MachineShape = MachineShape.model_construct()
+    usable: Room = Room.model_construct()
+    hourly_usd: Dollars | None = None
+    overrule_catalog: bool = False
     node_selector: dict[LabelKey, LabelValue] = {}
     tolerations: list[Toleration] = []
+
+    def conflicts(self) -> Iterator[Conflict]:
+        if self.min_nodes > self.max_nodes:
+            message = f"this is above max_nodes ({self.max_nodes}). Lower it, or raise max_nodes."
+            yield Conflict(("min_nodes",), message, reads=(("max_nodes",),))
+        if self.spot and self.reservation not in (None, "none"):
+            yield Conflict(("reservation",), "spot nodes cannot use a reservation. Remove one of the two.")
+        if sum(len(key) + len(value) + 2 for key, value in self.labels.items()) > _LABELS_LENGTH:
+            yield Conflict(("labels",), f"a node's labels may take {_LABELS_LENGTH} characters. Remove some.")
+
+
+def system_pool(written: PoolSpec | None = None) -> PoolSpec:
+    default = PoolSpec.model_construct(machine="e2-standard-4", min_nodes=1)
+    return default.overridden_by(written) if written else default

@@ -5,10 +5,11 @@ from typing import Literal
 
 from daskstack.errors import suggest
 from daskstack.spec.document import KeyPath
-from daskstack.spec.pools import PoolSpec
+from daskstack.spec.gke import GkeSpec, within
+from daskstack.spec.pools import SYSTEM_POOL, PoolSpec, system_pool
 from daskstack.spec.section import Conflict, Section
 from daskstack.spec.settings import PodSettings
-from daskstack.spec.values import Data, DnsLabel, FiniteSeconds, Name, PositiveCount, Text
+from daskstack.spec.values import DnsLabel, FiniteSeconds, Name, PositiveCount, Text
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, ModelSpec, SchedulerSpec
 
 
@@ -28,7 +29,7 @@ class StackSpec(PodSettings):
     """One environment: where it runs, its pools, its worker shapes and its models."""
 
     target: Literal["local", "kubernetes", "gke"] = "local"
-    gke: Data | None = None
+    gke: GkeSpec = GkeSpec.model_construct()
     kubernetes: KubernetesSpec = KubernetesSpec.model_construct()
     certificates: CertificatesSpec = CertificatesSpec.model_construct()
     controller: ControllerSpec = ControllerSpec.model_construct()
@@ -45,9 +46,23 @@ class StackSpec(PodSettings):
 
     def group(self, name: str, override: GroupSpec) -> GroupSpec:
         declared = self.groups.get(name)
+        if declared and override.per_node:
+            # The nearer per_node takes the place of the farther sizes.
+            kept = declared.model_fields_set - {"cpu", "memory", "gpus"}
+            declared = GroupSpec.model_construct(**{key: getattr(declared, key) for key in kept})
         return declared.overridden_by(override) if declared else override
 
+    def all_pools(self) -> dict[str, PoolSpec]:
+        """The declared pools, and on `gke` the system pool."""
+        if self.target != "gke":
+            return self.pools
+        return self.pools | {SYSTEM_POOL: system_pool(self.pools.get(SYSTEM_POOL))}
+
     def conflicts(self) -> Iterator[Conflict]:
+        if self.target == "gke":
+            yield from within(("gke",), self.gke.conflicts())
+            for name, pool in self.pools.items():
+                yield from within(("pools", name), pool.conflicts())
         yield from self.pool_conflicts(("controller",), self.controller.pool)
         yield from self.pool_conflicts(("scheduler",), self.scheduler.pool)
         for name, group in self.groups.items():
@@ -69,12 +84,29 @@ class StackSpec(PodSettings):
             message = f"on the target {self.target} a model needs an image that holds Python and Dask."
             yield Conflict((*path, "image"), message, reads=(("image",),))
         groups = self.groups_of(model)
+        if self.target == "gke" and model.uses_google:
+            yield from self._identity_conflicts(path, model, groups)
         for name, override in model.groups.items():
             yield from self.group_conflicts((*path, "groups", name), groups[name], override)
         for name, group in groups.items():
             if group.fallback in self.groups.keys() - groups.keys():
                 message = f"the group {name!r} falls back on {group.fallback!r}. Add that to this model too."
                 yield Conflict((*path, "groups"), message)
+
+    def _identity_conflicts(
+        self, path: KeyPath, model: ModelSpec, groups: dict[str, GroupSpec]
+    ) -> Iterator[Conflict]:
+        key = "google_service_account" if model.google_service_account else "buckets"
+        if model.google_service_account and (model.buckets.read or model.buckets.write):
+            message = "its pods act as google_service_account. Grant the buckets to that, or remove it."
+            yield Conflict((*path, "buckets"), message)
+        levels = (self, self.scheduler, model, model.scheduler, *groups.values())
+        if account := next(filter(None, (level.service_account for level in levels)), None):
+            message = (
+                f"this gives the model a Kubernetes account of its own, and service_account names {account!r}. "
+                "Remove one of the two."
+            )
+            yield Conflict((*path, key), message)
 
     def group_conflicts(self, path: KeyPath, group: GroupSpec, written: GroupSpec) -> Iterator[Conflict]:
         """Faults of `group`, as far as they come from the keys that `written` sets at `path`."""
@@ -90,6 +122,8 @@ class StackSpec(PodSettings):
             yield Conflict((*path, "fallback"), message, reads=(("groups", written.fallback),))
 
     def pool_conflicts(self, path: KeyPath, pool: str | None) -> Iterator[Conflict]:
+        if pool == SYSTEM_POOL and self.target == "gke":
+            return
         # A local stack needs no pools; where it declares some, its names are checked all the same.
         if pool is not None and pool not in self.pools and (self.pools or self.target != "local"):
             message = f"the pool {pool!r} is not declared under pools. {suggest(pool, self.pools)}"

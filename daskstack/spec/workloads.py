@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+from daskstack.spec.buckets import Buckets
+from daskstack.spec.gke import AccountEmail
 from daskstack.spec.section import Conflict, Section
 from daskstack.spec.settings import PodSettings
 from daskstack.spec.units import GIB, MIB
@@ -32,6 +34,8 @@ class GroupSpec(PodSettings):
     cpu: Cores = 1
     memory: Memory = 4 * GIB
     gpus: Count = 0
+    # Sizes whichever of cpu, memory and gpus are not given, so that this many workers fill a node.
+    per_node: PositiveCount | None = None
     threads: PositiveCount | None = None
     resources: dict[ResourceName, Amount] = {}
     min: Count = 0
@@ -98,3 +102,9 @@ class ModelSpec(PodSettings):
     groups: Annotated[dict[Name, GroupSpec], BeforeValidator(_named_groups)] = {}
     scheduler: SchedulerSpec = SchedulerSpec.model_construct()
     local: LocalEnvironment | None = None
+    buckets: Buckets = Buckets.model_construct()
+    google_service_account: AccountEmail | None = None
+
+    @property
+    def uses_google(self) -> bool:
+        return bool(self.buckets.read or self.buckets.write or self.google_service_account)

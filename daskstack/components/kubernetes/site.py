@@ -27,10 +27,16 @@ _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-leas
 
 
 class KubernetesSite(Site):
-    def __init__(self, plan: StackPlan, authority: Authority, parent: pulumi.Resource) -> None:
+    def __init__(
+        self,
+        plan: StackPlan,
+        authority: Authority,
+        parent: pulumi.Resource,
+        provider: pulumi.ProviderResource | None = None,
+    ) -> None:
         self._plan, self._authority, self._parent = plan, authority, parent
         self._manifests = Manifests(plan)
-        given = parent.get_provider(_ANY_KUBERNETES_TYPE)
+        given = parent.get_provider(_ANY_KUBERNETES_TYPE) or provider
         self.provider = given or self._make_provider()
         self.namespace = None
         if plan.spec.kubernetes.create_namespace and plan.namespace not in _BUILT_IN_NAMESPACES:
@@ -78,6 +84,10 @@ class KubernetesSite(Site):
         )
         return secret
 
+    def _prerequisites(self, plan: UnitPlan) -> list[pulumi.Resource]:
+        """What must come before a unit's pods, and go after them."""
+        return []
+
     def _make_provider(self) -> pulumi.ProviderResource:
         spec = self._plan.spec.kubernetes
         provider: pulumi.ProviderResource = Provider(
@@ -111,7 +121,7 @@ class KubernetesSite(Site):
         deployment: pulumi.Resource = Deployment(
             plan.name,
             **manifests.controller(plan, self._mounts(plan, certificate, self._parent)),
-            opts=self._options(self._parent, self.account, self.binding),
+            opts=self._options(self._parent, self.account, self.binding, *self._prerequisites(plan)),
         )
         return deployment
 
@@ -119,7 +129,8 @@ class KubernetesSite(Site):
         self, plan: UnitPlan, manifest: dict[str, Any], parent: pulumi.Resource
     ) -> pulumi.Resource:
         controller_owns_the_count = pulumi.ResourceOptions(ignore_changes=["spec.replicas"])
-        options = pulumi.ResourceOptions.merge(self._options(parent), controller_owns_the_count)
+        after = self._options(parent, *self._prerequisites(plan))
+        options = pulumi.ResourceOptions.merge(after, controller_owns_the_count)
         deployment: pulumi.Resource = Deployment(plan.name, **manifest, opts=options)
         return deployment
 

@@ -1,0 +1,66 @@
+"""`daskstack cost`: what a GKE stack's machines cost, and the quota that they need."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from daskstack.cli.terminal import Env, Json, out, print_json
+from daskstack.errors import DaskStackError
+from daskstack.runtime.project import Project
+from daskstack.runtime.tables import text_table
+
+if TYPE_CHECKING:
+    from daskstack.plan.cost import Cost, Estimate
+
+_COLUMNS = ("$/H AT REST", "$/H AT MAX")
+
+
+def cost(env: Env, as_json: Json = False) -> None:
+    """Estimate dollars an hour on GKE, by pool and by model, and list the quota to ask for."""
+    from daskstack.plan.catalog import PRICE_DATE, PRICE_REGION
+    from daskstack.plan.cost import estimate
+    from daskstack.plan.quota import quotas
+    from daskstack.plan.review import load_reviewed
+
+    # A stack that is over its budget is just the one whose costs are wanted.
+    plan, _ = load_reviewed(Project.find().stack_file(env), env, budget=False)
+    if plan.spec.target != "gke":
+        raise DaskStackError(
+            f"Costs are known for the target gke only, and {env} runs on {plan.spec.target}."
+        )
+    gke, costs, quota = plan.spec.gke, estimate(plan), quotas(plan.pools.values())
+    if as_json:
+        about = {"prices": {"date": PRICE_DATE, "region": PRICE_REGION}, "region": gke.region}
+        print_json(asdict(costs) | about | {"max_hourly_usd": gke.max_hourly_usd, "quota": quota})
+        return
+    models = [(name, *_range(model)) for name, model in costs.models.items()]
+    out.print(_pool_table(costs), end="\n\n")
+    out.print(text_table([("MODEL, ALONE", *_COLUMNS), *models]), end="\n\n")
+    needs = [(metric, str(amount)) for metric, amount in quota.items()]
+    out.print(text_table([(f"QUOTA IN {gke.region}", "NEEDED"), *needs]), end="\n\n")
+    out.print(f"List prices of {PRICE_DATE} in {PRICE_REGION}. Disks, NAT, traffic and logs come on top.")
+    if gke.region != PRICE_REGION:
+        out.print(f"Prices in {gke.region} differ.")
+    if costs.total.max_usd is None:
+        out.print("? marks a machine without a price. Set hourly_usd on its pool.")
+    if gke.max_hourly_usd is not None:
+        out.print(f"gke.max_hourly_usd allows {_usd(gke.max_hourly_usd)} an hour.")
+
+
+def _pool_table(costs: "Estimate") -> str:
+    rows = [("POOL", "MACHINE", "$/H A NODE", "NODES", *_COLUMNS)]
+    for name, pool in costs.pools.items():
+        machine = pool.machine + " (spot)" * pool.spot
+        rows.append(
+            (name, machine, _usd(pool.node_usd), f"{pool.rest_nodes} to {pool.max_nodes}", *_range(pool))
+        )
+    if fee := costs.cluster_usd:
+        rows.append(("(cluster fee)", "", "", "", _usd(fee), _usd(fee)))
+    return text_table([*rows, ("(total)", "", "", "", *_range(costs.total))])
+
+
+def _range(cost: "Cost") -> tuple[str, str]:
+    return _usd(cost.rest_usd), _usd(cost.max_usd)
+
+
+def _usd(amount: float | None) -> str:
+    return "?" if amount is None else f"{amount:.2f}"

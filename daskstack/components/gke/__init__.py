@@ -1,0 +1,1 @@
+"""The target `gke`: a cluster, its node pools, and models' access to Google Cloud."""

@@ -1,0 +1,60 @@
+"""A cluster's network: its own, or one that exists, and the way out for private nodes."""
+
+from typing import Any
+
+import pulumi
+from pulumi_gcp import compute
+
+from daskstack.spec import GkeSpec
+
+_PODS, _SERVICES = "pods", "services"
+
+
+class ClusterNetwork:
+    """`network`, `subnetwork`, `router` and `nat` are None where they were not made here."""
+
+    def __init__(self, name: str, cluster_name: str, gke: GkeSpec, opts: pulumi.ResourceOptions) -> None:
+        spec, region = gke.network, gke.region
+        project = spec.host_project or gke.project
+        named = {"name": cluster_name, "project": project, "opts": opts}
+        self.network: Any = None
+        self.subnetwork: Any = None
+        self.router: Any = None
+        self.nat: Any = None
+        if spec.name:
+            self.network_id = f"projects/{project}/global/networks/{spec.name}"
+            self.subnetwork_id = f"projects/{project}/regions/{region}/subnetworks/{spec.subnetwork}"
+            self.pod_range, self.service_range = spec.pod_range, spec.service_range
+        else:
+            self.pod_range, self.service_range = _PODS, _SERVICES
+            self.network = compute.Network(name, auto_create_subnetworks=False, **named)
+            self.subnetwork = compute.Subnetwork(
+                name,
+                network=self.network.id,
+                region=region,
+                ip_cidr_range=spec.node_cidr,
+                secondary_ip_ranges=[
+                    {"range_name": _PODS, "ip_cidr_range": spec.pod_cidr},
+                    {"range_name": _SERVICES, "ip_cidr_range": spec.service_cidr},
+                ],
+                # Private nodes reach Artifact Registry and buckets this way, and not through the NAT.
+                private_ip_google_access=True,
+                **named,
+            )
+            self.network_id, self.subnetwork_id = self.network.id, self.subnetwork.id
+
+        # A network that exists usually has its NAT, and a subnetwork can have only one.
+        if (gke.private_nodes and not spec.name) if spec.nat is None else spec.nat:
+            self.router = compute.Router(name, network=self.network_id, region=region, **named)
+            self.nat = compute.RouterNat(
+                name,
+                router=self.router.name,
+                region=region,
+                nat_ip_allocate_option="AUTO_ONLY",
+                source_subnetwork_ip_ranges_to_nat="LIST_OF_SUBNETWORKS",
+                subnetworks=[{"name": self.subnetwork_id, "source_ip_ranges_to_nats": ["ALL_IP_RANGES"]}],
+                # A node's fixed 64 ports run out when its workers all fetch from one host.
+                enable_dynamic_port_allocation=True,
+                enable_endpoint_independent_mapping=False,
+                **named,
+            )

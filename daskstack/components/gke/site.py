@@ -1,0 +1,59 @@
+"""A stack's objects in a GKE cluster: those of any cluster, with identities and monitoring."""
+
+from typing import Any
+
+import pulumi
+from pulumi_kubernetes.apiextensions import CustomResource
+from pulumi_kubernetes.core.v1 import ServiceAccount
+
+from daskstack.components.authority import Authority
+from daskstack.components.gke.cluster import GkeCluster
+from daskstack.components.gke.identity import grant_access
+from daskstack.components.kubernetes.site import KubernetesSite
+from daskstack.components.site import SchedulerParts
+from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+from daskstack.spec import ModelSpec
+
+
+class GkeSite(KubernetesSite):
+    """`grants` holds each model's Kubernetes account and its grants in Google Cloud."""
+
+    def __init__(
+        self, plan: StackPlan, authority: Authority, parent: pulumi.Resource, cluster: GkeCluster
+    ) -> None:
+        self._cluster = cluster
+        self.grants: dict[str, list[pulumi.Resource]] = {}
+        super().__init__(plan, authority, parent, cluster.provider)
+        self.monitoring = self._monitor(plan.controller()) if cluster.spec.managed_prometheus else None
+
+    def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
+        if name := self._plan.account(plan.model, model):
+            manifest = self._manifests.model_account(name, model.google_service_account)
+            account = ServiceAccount(
+                name, **manifest, automount_service_account_token=False, opts=self._options(parent)
+            )
+            grants = grant_access(model, self._plan.namespace, name, self._cluster, parent)
+            self.grants[plan.model] = [account, *grants]
+        return super().add_scheduler(plan, model, parent)
+
+    def access(self) -> dict[str, Any]:
+        gke = self._cluster.spec
+        return {
+            "kubernetes": {"namespace": self._plan.namespace, "kubeconfig": self._cluster.kubeconfig},
+            "gke": {"project": gke.project, "location": gke.location, "cluster": self._cluster.cluster_name},
+        }
+
+    def _prerequisites(self, plan: UnitPlan) -> list[pulumi.Resource]:
+        pool = self._cluster.pools.get(plan.pool or "")
+        grants = self.grants.get(plan.model, []) if isinstance(plan, SchedulerPlan | GroupPlan) else []
+        return [pool.node_pool, *grants] if pool else grants
+
+    def _monitor(self, plan: UnitPlan) -> pulumi.Resource:
+        monitoring: pulumi.Resource = CustomResource(
+            plan.name,
+            api_version="monitoring.googleapis.com/v1",
+            kind="PodMonitoring",
+            **self._manifests.controller_monitoring(plan),
+            opts=self._options(self._parent),
+        )
+        return monitoring
