@@ -11,8 +11,15 @@ from daskstack.spec.document import MAX_DEPTH
 from daskstack.spec.values import as_data
 
 _OWN = ("distributed.comm.tls", "distributed.comm.require-encryption", "scheduler-address")
-# Under these, a dot is part of a logger's name.
-_LOGGING = ("logging", "distributed.logging")
+# The keys under these are names of the user's, with their own dots, dashes and case. Each travels whole.
+_MAPS = (
+    "logging",
+    "distributed.logging",
+    "distributed.nanny.environ",
+    "distributed.nanny.pre-spawn-environ",
+    "distributed.scheduler.default-task-durations",
+    "distributed.worker.resources",
+)
 
 
 def read_dask_config(value: object) -> object:
@@ -61,14 +68,14 @@ def _flatten(
     for key, value in config.items():
         written = (*parents, key)
         dotted = ".".join(written)
-        if section := next((name for name in _LOGGING if dotted.startswith(f"{name}.")), None):
-            yield written, section, {dotted.removeprefix(f"{section}."): value}
-        elif isinstance(value, Mapping) and dotted not in _LOGGING:
+        # To Dask, chunk_size and chunk-size are one setting.
+        name = ".".join(part.replace("_", "-") if part.islower() else part for part in dotted.split("."))
+        if holder := next((holder for holder in _MAPS if name.startswith(f"{holder}.")), None):
+            yield written, holder, {dotted[len(holder) + 1 :]: value}
+        elif isinstance(value, Mapping) and name not in _MAPS:
             yield from _flatten(value, written)
         else:
-            # To Dask, chunk_size and chunk-size are one setting.
-            parts = (part.replace("_", "-") if part.islower() else part for part in dotted.split("."))
-            yield written, ".".join(parts), value
+            yield written, name, value
 
 
 def _sections(key: str) -> list[str]:

@@ -26,6 +26,12 @@ _TOO_DEEP = f"values are nested over the limit of {MAX_DEPTH} levels."
 _CHARACTERS_PER_VALUE = 64
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _COLON = re.compile(r"\s*:")
+# What editors and web pages leave in a file, and the parser does not name.
+_STRAYS = {
+    "\t": "YAML does not allow a tab here. Use spaces.",
+    "\N{NO-BREAK SPACE}": "there is a no-break space here. Replace it with a plain one.",
+    "```": "``` is Markdown, not YAML. Remove the line.",
+}
 _CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
 
 
@@ -126,7 +132,14 @@ class _Builder:
             mark = error.problem_mark
             # An unclosed bracket shows only past the last line.
             last = len(self._lines) - (not self._lines[-1])
-            self._refuse(min(mark.line + 1, last) if mark else None, self._explain_syntax(error))
+            lines = [place.line + 1 for place in (mark, error.context_mark) if place]
+            # A key that was taken for text fails only on the next line.
+            if mark and "mapping values" in (error.problem or ""):
+                lines.append(mark.line)
+            for line in lines:
+                if advice := self._stray_character(line):
+                    self._refuse(line, advice)
+            self._refuse(min(mark.line + 1, last) if mark else None, _explain_syntax(error))
 
     def _refuse(self, line: int | None, message: str) -> NoReturn:
         raise SpecError([*self._problems, Problem((), message, self._file, line)])
@@ -141,7 +154,8 @@ class _Builder:
         if root.content is None:
             return None
         if not isinstance(root.content, dict):
-            self._refuse(_line(event), "expected a map of keys and values, with lines like `key: value`.")
+            expected = "expected a map of keys and values, with lines like `key: value`."
+            self._refuse(_line(event), self._stray_character(_line(event)) or expected)
         lines: dict[KeyPath, int] = {(): _line(event)}
         problems, self._problems = self._problems, []
         return Document(self._file, _expand(root, (), lines), lines, problems, root.size)
@@ -234,19 +248,17 @@ class _Builder:
             not end or end.line >= len(self._lines) or bool(_COLON.match(self._lines[end.line], end.column))
         )
 
-    def _explain_syntax(self, error: yaml.MarkedYAMLError) -> str:
-        # The parser reads ahead, and may meet its own, higher limit first.
-        if "nesting depth" in (error.problem or ""):
-            return _TOO_DEEP
-        line = "".join(self._lines[error.problem_mark.line :][:1]) if error.problem_mark else ""
-        if "\t" in line:
-            return "YAML does not allow a tab here. Use spaces."
-        if "\N{NO-BREAK SPACE}" in line:
-            return "this line holds a no-break space. Replace it with a plain one."
-        context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        return (
-            f"this is not valid YAML: {error.problem}{context}. Check the indentation, brackets and quotes."
-        )
+    def _stray_character(self, line: int) -> str | None:
+        text = "".join(self._lines[line - 1 : line])
+        return next((advice for stray, advice in _STRAYS.items() if stray in text), None)
+
+
+def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
+    # The parser reads ahead, and may meet its own, higher limit first.
+    if "nesting depth" in (error.problem or ""):
+        return _TOO_DEEP
+    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    return f"this is not valid YAML: {error.problem}{context}. Check the indentation, brackets and quotes."
 
 
 def _both(first: _Entry, second: _Entry) -> _Entry:

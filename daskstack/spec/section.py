@@ -127,7 +127,9 @@ def _errors(error: ValidationError) -> list[ErrorDetails]:
 
 
 def _path(details: ErrorDetails) -> KeyPath:
-    return tuple(part for part in details["loc"] if part != "[key]")
+    # Pydantic marks a fault in a map's key by a last part of its own.
+    is_marked = details["loc"][-1:] == ("[key]",) and details["input"] in details["loc"][-2:-1]
+    return details["loc"][:-1] if is_marked and details["type"] != "extra_forbidden" else details["loc"]
 
 
 def _valid_rest(

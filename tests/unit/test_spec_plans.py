@@ -175,6 +175,8 @@ def as_dask_reads(config):
         ("distributed.worker.preload", "[a.b, c]", ["a.b", "c"]),
         ("distributed.nanny.environ.MY_VAR", "x", "x"),
         ("distributed.worker.resources", "{GPU: 1, Big_Disk: 2}", {"GPU": 1, "Big_Disk": 2}),
+        ("distributed.worker.resources", "{disk: 1, GPU: 1}", {"disk": 1, "GPU": 1}),
+        ("distributed.scheduler.default_task_durations", "{a-b: 1s, c_d: 2s}", {"a-b": "1s", "c_d": "2s"}),
         ("logging", "{distributed.worker: debug}", {"distributed.worker": "debug"}),
         ("distributed.logging", "{distributed.worker: debug}", {"distributed.worker": "debug"}),
     ],
