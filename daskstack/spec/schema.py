@@ -13,6 +13,7 @@ from daskstack.spec.units import format_bytes
 
 # An editor types what has no quotes, while daskstack keeps it as text.
 _TEXT = {"type": ["string", "number", "boolean"]}
+_SIZES = ("memory", "disk_size")
 _NAMES = [_TEXT, {"type": "array", "items": _TEXT}]
 
 
@@ -44,7 +45,7 @@ def _for_editors(section: str, key: str, schema: dict[str, Any]) -> dict[str, An
     description = schema.pop("description", None) or describe(section, key)
     notes: dict[str, Any] = {"description": description} if description else {}
     if isinstance(default, str | int | float):
-        notes["default"] = format_bytes(int(default)) if key == "memory" else default
+        notes["default"] = format_bytes(int(default)) if key in _SIZES else default
     # A key may be left empty.
     return notes | _or_empty(schema)
 
