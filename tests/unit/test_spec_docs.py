@@ -1,0 +1,51 @@
+"""The reference names every key, and its examples work."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from daskstack.importing import convert
+from daskstack.spec.document import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS, MAX_VALUES
+from daskstack.spec.loading import MAX_FILES
+from daskstack.spec.schema import stack_schema
+from tests.unit.stack_files import in_empty_folder, load  # noqa: F401
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def page(name):
+    return (DOCS / name).read_text(encoding="utf-8")
+
+
+def examples(name):
+    return re.findall(r"^```yaml\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
+
+
+def test_every_key_is_named():
+    schema = stack_schema()
+    keys = {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}
+    code = re.findall(r"```.*?```|`[^`\n]+`", page("stack-file.md") + page("gke.md"), re.DOTALL)
+    assert keys - set(re.findall(r"\w+", " ".join(code))) == set()
+
+
+def test_the_limits_are_those_in_force():
+    limits = page("stack-file.md").partition("## Limits")[2]
+    for limit in (f"{MAX_BYTES // 2**20} MiB", f"{MAX_DEPTH} levels", f"{MAX_VALUES:,}", f"{MAX_PROBLEMS:,}"):
+        assert f"| {limit}" in limits
+    assert f"| {MAX_FILES} |" in limits
+
+
+@pytest.mark.parametrize("example", examples("stack-file.md"), ids=lambda text: text.split("\n")[0])
+def test_the_references_examples_load(example):
+    named = {
+        match[1]: text for text in examples("stack-file.md") if (match := re.match(r"# (\w+)\.yaml", text))
+    }
+    assert load(example, **named).model_fields_set
+
+
+def test_the_import_example_is_what_the_command_gives():
+    values, stack = examples("migrating.md")
+    Path("values.yaml").write_text(values)
+    assert convert(Path("values.yaml")).text == stack
+    assert list(load(stack).models["dask"].groups) == ["worker", "highmem"]
