@@ -18,7 +18,8 @@ from daskstack.errors import (
 
 if TYPE_CHECKING:
     from daskstack.runtime.client import connect
-    from daskstack.runtime.routing import current_group
+    from daskstack.runtime.report import report
+    from daskstack.runtime.routing import current_group, on
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,10 +35,17 @@ __all__ = [
     "WorkerTimeoutError",
     "connect",
     "current_group",
+    "on",
+    "report",
 ]
 
 # Loaded on first use, so the controller and most commands never pay for importing Dask.
-_LAZY = {"connect": "daskstack.runtime.client", "current_group": "daskstack.runtime.routing"}
+_LAZY = {
+    "connect": "daskstack.runtime.client",
+    "current_group": "daskstack.runtime.routing",
+    "on": "daskstack.runtime.routing",
+    "report": "daskstack.runtime.report",
+}
 
 
 def __getattr__(name: str) -> Any:

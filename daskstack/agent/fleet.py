@@ -21,6 +21,11 @@ def instance_of(worker: WorkerState) -> str:
     return worker.extra.get(INTRODUCTION, {}).get("instance", worker.address)  # type: ignore[no-any-return]
 
 
+def marker_resource(group: str) -> str:
+    """What a group's workers advertise where Dask's private hooks cannot be used."""
+    return f"group:{group}"
+
+
 class Fleet:
     """Scaling counts instances, not Dask workers: a pod with several GPUs holds a process for each."""
 

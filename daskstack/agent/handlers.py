@@ -7,16 +7,25 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+import distributed
 from distributed import Scheduler
 from distributed.comm.core import Comm
 
+from daskstack.agent import hooks, routes
 from daskstack.agent.holds import Hold
 from daskstack.agent.policy import Bounds
+from daskstack.agent.usage import Usage
 from daskstack.errors import WorkerStartError
 from daskstack.wire import Message
 
 if TYPE_CHECKING:
     from daskstack.agent.scheduler import Agent
+
+
+_UNHOOKED = (
+    "daskstack's hooks are off in this scheduler's Dask {version}. Routed tasks still run on their group, "
+    "but plain tasks may use any worker, and there is no fallback or backpressure. Upgrade daskstack."
+)
 
 
 class Handlers:
@@ -30,6 +39,8 @@ class Handlers:
             daskstack_hold=self.hold,
             daskstack_wait=self.wait,
             daskstack_leave=self.leave,
+            daskstack_usage=self.usage,
+            daskstack_warnings=self.warnings,
             scatter=self.scatter,
         )
 
@@ -63,20 +74,34 @@ class Handlers:
                 await agent.any_step()
         return {"groups": self.groups(), "failure": failure}
 
+    def usage(self, name: str, client: str | None = None) -> Message:
+        """Begins a report for `client`, or without one, ends it."""
+        if client:
+            self._agent.usages[name] = Usage(client)
+            return {}
+        usage = self._agent.usages.pop(name, None)
+        return usage.totals() if usage else {}
+
+    def warnings(self) -> list[str]:
+        return [] if hooks.available() else [_UNHOOKED.format(version=distributed.__version__)]
+
     async def leave(self, address: str, seconds: float) -> None:
         if worker := self._scheduler.workers.get(address):
             await self._agent.departures.leave(worker, seconds)
 
     async def scatter(self, comm: Comm, workers: list[str] | None = None, **arguments: Any) -> Any:
-        """Data goes to the default group, which is started for it if need be."""
+        """Data goes to the default group, or to the groups in `workers`, which are started if need be."""
         fleet = self._agent.fleet
-        if workers is None and fleet.default:
-            if not self._running(fleet.default) and (
-                failure := (await self.wait(comm, {fleet.default: 1}))["failure"]
+        asked = [fleet.default] if workers is None and fleet.default else workers or []
+        matches = {name: routes.groups_matching(str(name), fleet.shapes) for name in asked}
+        if groups := [group for matched in matches.values() for group in matched]:
+            if not any(map(self._running, groups)) and (
+                failure := (await self.wait(comm, {groups[0]: 1}))["failure"]
             ):
                 raise WorkerStartError(failure)
-            self._agent.scaler.recently_busy.add(fleet.default)
-            workers = self._running(fleet.default) or None
+            self._agent.scaler.recently_busy.update(groups)
+            real = [name for name, matched in matches.items() if not matched]
+            workers = [*real, *(address for group in groups for address in self._running(group))] or None
         if "comm" in self._dask_scatter.__code__.co_varnames:
             arguments["comm"] = comm
         return await self._dask_scatter(workers=workers, **arguments)

@@ -4,12 +4,17 @@ import pickle
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Protocol
 
+import dask.config
+import distributed.scheduler
 from distributed import Scheduler
 from distributed.core import Status
 from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
-_NEEDED = ("valid_workers", "is_rootish", "idle_task_count", "WORKER_SATURATION", "unrunnable", "queued")
+from daskstack.agent.unfuse import unfuse
+from daskstack.marks import Mark
+
+_NEEDED = ("valid_workers", "is_rootish", "check_idle_saturated", "stimulus_queue_slots_maybe_opened")
 
 
 class Placement(Protocol):
@@ -22,8 +27,11 @@ class Placement(Protocol):
     def serves_default(self, worker: WorkerState) -> bool: ...
 
 
-def available(scheduler: Scheduler) -> bool:
-    return all(hasattr(scheduler, name) for name in _NEEDED) and hasattr(TaskState, "_queueable")
+def available() -> bool:
+    """Whether this Dask has the parts that `install` changes, and the user has not turned that off."""
+    has_parts = all(hasattr(Scheduler, name) for name in _NEEDED) and hasattr(TaskState, "_queueable")
+    has_parts = has_parts and hasattr(distributed.scheduler, "_materialize_graph")
+    return has_parts and bool(dask.config.get("daskstack.private-hooks", True))
 
 
 def install(scheduler: Scheduler, placement: Placement) -> None:
@@ -45,6 +53,50 @@ def install(scheduler: Scheduler, placement: Placement) -> None:
     patched.is_rootish = lambda task: (
         is_queuing and task._queueable and not placement.is_routed(task) and is_rootish(task)
     )
+    _keep_shuffles_on_their_group(scheduler)
+    _unfuse_new_graphs()
+
+
+def _keep_shuffles_on_their_group(scheduler: Scheduler) -> None:
+    """A shuffle pins its outputs across all workers, unless its barrier names some."""
+    plugin: Any = scheduler.plugins.get("shuffle")
+    spread_outputs = getattr(plugin, "_calculate_worker_for", None)
+    if spread_outputs is None:
+        return
+
+    def spread_within_group(spec: Any) -> Any:
+        barrier = scheduler.tasks[f"shuffle-barrier-{spec.id}"]
+        outputs_and_inputs = (
+            next(iter(tasks), barrier) for tasks in (barrier.dependents, barrier.dependencies)
+        )
+        workers = next(filter(None, map(scheduler.valid_workers, outputs_and_inputs)), scheduler.running)
+        named, barrier.worker_restrictions = barrier.worker_restrictions, {one.address for one in workers}
+        try:
+            return spread_outputs(spec)
+        finally:
+            barrier.worker_restrictions = named
+
+    plugin._calculate_worker_for = spread_within_group
+
+
+def _unfuse_new_graphs() -> None:
+    materialize = distributed.scheduler._materialize_graph
+
+    def materialize_unfused(*args: Any, **kwargs: Any) -> Any:
+        result: Any = materialize(*args, **kwargs)
+        # Older Dasks return each task's dependencies between these two.
+        graph, *dependencies, annotations = result
+        for key, task in list(graph.items()) if Mark.in_use else ():
+            for new_key, piece in unfuse(key, task).items():
+                graph[new_key] = piece
+                for by_key in dependencies:
+                    by_key[new_key] = set(piece.dependencies)
+                for by_key in annotations.values():
+                    if key in by_key:
+                        by_key[new_key] = by_key[key]
+        return result
+
+    distributed.scheduler._materialize_graph = materialize_unfused
 
 
 def stimulus() -> str:

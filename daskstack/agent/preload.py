@@ -20,7 +20,9 @@ _ROLE = "worker" if "DASKSTACK_GROUP" in os.environ else "scheduler"
 async def dask_setup(server: Any) -> None:
     try:
         # Our `--preload` displaces those in Dask's configuration, the image's own included.
-        names, arguments = (dask.config.get(f"distributed.{_ROLE}.{key}") for key in ("preload", "preload-argv"))
+        names, arguments = (
+            dask.config.get(f"distributed.{_ROLE}.{key}") for key in ("preload", "preload-argv")
+        )
         configured = process_preloads(server, names, arguments)
         await import_module(f"daskstack.agent.{_ROLE}").setup(server)
         await configured.start()

@@ -1,7 +1,6 @@
 """Keeps each task on the groups that it may run on."""
 
 import asyncio
-import ipaddress
 from collections import defaultdict
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
@@ -10,44 +9,54 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from daskstack.agent import hooks, routes
-from daskstack.agent.fleet import Fleet, group_of
+from daskstack.agent.asks import NOTHING, read_ask
+from daskstack.agent.backpressure import Backpressure
+from daskstack.agent.fleet import Fleet, group_of, marker_resource
 from daskstack.agent.routes import Ask, Route
 from daskstack.errors import RoutingError
 
-_NOTHING = Ask()
 _MOST_ROUTES_CACHED = 4096
 
 
 class Router:
-    def __init__(self, scheduler: Scheduler, fleet: Fleet) -> None:
-        self._scheduler, self._fleet = scheduler, fleet
+    def __init__(self, scheduler: Scheduler, fleet: Fleet, *, is_hooked: bool) -> None:
+        self._scheduler, self._fleet, self._is_hooked = scheduler, fleet, is_hooked
         # Most tasks ask for nothing, and are in neither of these.
         self._asks: WeakKeyDictionary[TaskState, Ask] = WeakKeyDictionary()
         self._routes: WeakKeyDictionary[TaskState, Route] = WeakKeyDictionary()
         self._chosen: dict[Ask, Route] = {}
         self._stalled: set[str] = set()
         self._stand_ins: dict[str, str] = {}
-        self._default = self._choose(_NOTHING)
+        self._spilling: set[Route] = set()
+        self._default = self._choose(NOTHING)
+        self.backpressure = Backpressure(
+            scheduler, fleet, lambda task: next(iter(self.route(task).groups), None)
+        )
+
+    @property
+    def has_routed_tasks(self) -> bool:
+        return bool(self._routes)
 
     def route(self, task: TaskState) -> Route:
         return self._routes.get(task) or self._default
 
     def admit(self, tasks: Iterable[TaskState]) -> None:
         """Route new tasks, before Dask gives any of them a worker."""
-        refused = []
-        for task in tasks:
-            if (
-                task.state == "released"
-                and self._assign(task, self._asks.get(task) or self._read(task)).refusal
-            ):
+        fleet, refused = self._fleet, []
+        new = [task for task in tasks if task.state == "released"]
+        for task in new:
+            ask = self._asks.get(task) or read_ask(self._scheduler, task, fleet.shapes, fleet.default)
+            if self._assign(task, ask).refusal:
                 refused.append(task)
+        if self._is_hooked and self._routes:
+            self.backpressure.watch(new)
         if refused:
             # Dask has yet to make them wait, and only waiting tasks can be failed.
             asyncio.get_running_loop().call_soon(self._refuse, refused)
 
     def shapes_changed(self) -> None:
         self._chosen.clear()
-        self._default = self._choose(_NOTHING)
+        self._default = self._choose(NOTHING)
         for task, ask in list(self._asks.items()):
             self._assign(task, ask)
         hooks.reconsider(self._scheduler)
@@ -58,35 +67,36 @@ class Router:
             [*self._scheduler.unrunnable, *(self._scheduler.queued if self._default.refusal else ())]
         )
 
-    @property
-    def has_routed_tasks(self) -> bool:
-        return bool(self._routes)
-
     def is_stalled(self, group: str) -> bool:
         return group in self._stalled
 
-    def set_stalled(self, groups: set[str]) -> None:
-        """Note the groups that cannot get workers, and let their fallbacks take their work."""
-        self._stalled, shapes = groups, self._fleet.shapes
+    def open_fallbacks(self, stalled: set[str], spilling: set[Route]) -> None:
+        """Let other groups take the work of groups that get no workers, and of routes that overflow."""
+        self._stalled, shapes = stalled, self._fleet.shapes
         stand_ins = {
-            group: other for group in groups if (other := shapes[group].fallback) and other in shapes
+            group: other for group in stalled if (other := shapes[group].fallback) and other in shapes
         }
-        if stand_ins != self._stand_ins:
-            self._stand_ins = stand_ins
+        if (stand_ins, spilling) != (self._stand_ins, self._spilling):
+            self._stand_ins, self._spilling = stand_ins, spilling
             hooks.reconsider(self._scheduler)
 
     def groups(self, route: Route) -> tuple[str, ...]:
-        if not self._stand_ins:
+        """The groups that may run a route's tasks just now."""
+        if not self._stand_ins and not self._spilling:
             return route.groups
         others = (self._stand_ins[group] for group in route.groups if group in self._stand_ins)
         shapes = self._fleet.shapes
         fitting = (name for name in others if name in shapes and routes.fits(route.resources, shapes[name]))
-        return tuple(dict.fromkeys((*route.groups, *fitting)))
+        return tuple(
+            dict.fromkeys((*route.groups, *fitting, *(route.fallback if route in self._spilling else ())))
+        )
 
     def allowed_workers(self, task: TaskState, by_dask: set[WorkerState] | None) -> set[WorkerState] | None:
         if task.worker_restrictions or task.host_restrictions:
             # Pinned to real workers, by the user or by a shuffle.
             return by_dask
+        if self.backpressure.holds(task):
+            return set()
         route, workers = self.route(task), self._fleet.workers
         groups: tuple[str | None, ...] = self.groups(route)
         if route is self._default:
@@ -94,17 +104,20 @@ class Router:
             if sum(len(workers[group]) for group in groups) == len(self._scheduler.workers):
                 return by_dask
         candidates = self._scheduler.running if by_dask is None else by_dask
-        return {worker for group in groups for worker in workers[group] & candidates}
+        allowed = {worker for group in groups for worker in workers[group] & candidates}
+        if route.workers:
+            allowed.update(worker for worker in candidates if worker.address in route.workers)
+        return allowed
 
     def is_routed(self, task: TaskState) -> bool:
-        return task in self._routes
+        return task in self._routes or task in self.backpressure.loaders
 
     def serves_default(self, worker: WorkerState) -> bool:
         group = group_of(worker)
         return group is None or group in self.groups(self._default)
 
     def _assign(self, task: TaskState, ask: Ask) -> Route:
-        if ask is _NOTHING:
+        if ask is NOTHING:
             return self._default
         route = self._choose(ask)
         self._asks[task] = ask
@@ -112,6 +125,10 @@ class Router:
             self._routes.pop(task, None)
         else:
             self._routes[task] = route
+        if not self._is_hooked:
+            # Stock Dask knows only resources, so the first group that would do becomes one.
+            marker = marker_resource(route.groups[0] if route.groups else "")
+            task.resource_restrictions = dict(ask.resources) | {marker: 1}
         return route
 
     def _choose(self, ask: Ask) -> Route:
@@ -120,34 +137,6 @@ class Router:
                 self._chosen.clear()
             self._chosen[ask] = routes.choose(ask, self._fleet.shapes)
         return self._chosen[ask]
-
-    def _read(self, task: TaskState) -> Ask:
-        if not task.resource_restrictions and not task.host_restrictions:
-            return _NOTHING
-        resources = tuple(sorted((task.resource_restrictions or {}).items()))
-        groups = self._take_group_names(task) if task.host_restrictions else ()
-        return Ask(groups, resources)
-
-    def _take_group_names(self, task: TaskState) -> tuple[str, ...]:
-        """Dask files whatever `workers=` names and it does not know as a host. Take those that are not."""
-        groups: list[str] = []
-        hosts = set()
-        for name in sorted(task.host_restrictions or ()):
-            if matches := routes.groups_matching(name, self._fleet.shapes):
-                groups += matches
-            elif self._is_host(name):
-                hosts.add(name)
-            else:
-                groups.append(name)  # to be refused, with the nearest real name
-        task.host_restrictions = hosts or None
-        return tuple(dict.fromkeys(groups))
-
-    def _is_host(self, name: str) -> bool:
-        try:
-            ipaddress.ip_address(name)
-        except ValueError:
-            return name in self._scheduler.host_info
-        return True
 
     def _refuse(self, tasks: list[TaskState]) -> None:
         by_reason = defaultdict(list)

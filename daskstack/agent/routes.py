@@ -14,13 +14,16 @@ Resources = tuple[tuple[str, float], ...]
 
 @dataclass(frozen=True)
 class Ask:
-    """What a task asks for. Dask's `resources` and `workers` both come down to this."""
+    """What a task asks for. `on`, and Dask's `resources` and `workers`, all come down to this."""
 
     groups: tuple[str, ...] = ()
     resources: Resources = ()
     # Where the task may go when its groups are full, or have not delivered within `wait` seconds.
     fallback: tuple[str, ...] = ()
     wait: float | None = None
+    # Real workers that were named beside the groups.
+    workers: frozenset[str] = frozenset()
+    conflict: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Route:
     resources: Resources = ()
     fallback: tuple[str, ...] = ()
     wait: float | None = None
+    workers: frozenset[str] = frozenset()
     # Why no group may.
     refusal: str = ""
 
@@ -39,6 +43,8 @@ def choose(ask: Ask, shapes: Mapping[str, Shape]) -> Route:
     def refuse(reason: str) -> Route:
         return Route(refusal=f"{reason}\n{describe(shapes.values())}")
 
+    if ask.conflict:
+        return refuse(ask.conflict)
     for name in (*ask.groups, *ask.fallback):
         if name not in shapes:
             return refuse(f"This model has no group {name!r}. {suggest(name, shapes)}")
@@ -61,7 +67,7 @@ def choose(ask: Ask, shapes: Mapping[str, Shape]) -> Route:
         return refuse(f"The task needs the group {fitting[0].name!r}, whose max is 0. Raise it and run `up`.")
     if not groups:
         return Route(fallback, ask.resources)
-    return Route(groups if ask.groups else groups[:1], ask.resources, fallback, ask.wait)
+    return Route(groups if ask.groups else groups[:1], ask.resources, fallback, ask.wait, ask.workers)
 
 
 def fits(resources: Resources, shape: Shape) -> bool:

@@ -17,6 +17,7 @@ from daskstack.agent.holds import Holds
 from daskstack.agent.policy import Bounds, StartTimer, Target
 from daskstack.agent.retirement import Retirement, cheaper_home, room
 from daskstack.agent.router import Router
+from daskstack.agent.routes import Route
 from daskstack.agent.survey import Survey, Surveyor
 from daskstack.agent.waits import Narrator, Wait
 from daskstack.contract import Shape
@@ -69,8 +70,9 @@ class Scaler:
         # The dearest first, so that the cheaper ones are still there to take their results.
         for shape in sorted(shapes.values(), key=lambda one: one.size, reverse=True):
             self._resize(shape, needs[shape.name], survey, now, controller_is_away)
-        self._router.set_stalled(
-            {name for name, one in self.groups.items() if one.wait and one.wait.is_stalled}
+        stalled = {name for name, state in self.groups.items() if state.wait and state.wait.is_stalled}
+        self._router.open_fallbacks(
+            stalled, {route for route in survey.may_spill if self._spills(route, survey)}
         )
         for name, state in self.groups.items():
             self._explain(name, state, now)
@@ -182,6 +184,19 @@ class Scaler:
             trouble=self._fleet.trouble(shape.name),
             controller_is_away=controller_is_away,
         )
+
+    def _spills(self, route: Route, survey: Survey) -> bool:
+        """Whether each preferred group is at its maximum and busy, or is not delivering."""
+
+        def is_no_use(name: str) -> bool:
+            wait = self.groups[name].wait
+            assert wait is not None
+            if wait.serving >= wait.ceiling:
+                return survey.ready[name].shares >= wait.serving - 1e-6
+            is_late = route.wait is not None and wait.serving < wait.target and wait.seconds >= route.wait
+            return is_late or bool(wait.failure)
+
+        return all(map(is_no_use, route.groups))
 
     def _homes_needed(self, shape: Shape) -> int:
         """Workers of this group for the results that keep dearer workers from going."""

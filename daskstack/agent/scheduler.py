@@ -6,7 +6,6 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,6 +22,7 @@ from daskstack.agent.handlers import Handlers
 from daskstack.agent.link import Link
 from daskstack.agent.router import Router
 from daskstack.agent.scaler import Scaler
+from daskstack.agent.usage import Usage
 from daskstack.supply import Unit
 from daskstack.wire import Credentials
 
@@ -46,12 +46,14 @@ class Agent(SchedulerPlugin):
         self._due, self._declared = asyncio.Event(), asyncio.Event()
         self._stepped = asyncio.Condition()
         self.fleet = Fleet()
-        self.router = Router(scheduler, self.fleet)
+        self.router = Router(scheduler, self.fleet, is_hooked=hooks.available())
         self.departures = Departures(scheduler, self.fleet, self._due.set)
         self.scaler = Scaler(scheduler, self.fleet, self.router, self.departures, self._tell_clients)
         self._crashes = Crashes(self.fleet, self._tell_clients)
         self._link = Link(controller, credentials, model, self._take_units)
         self._waiting = self.scaler.surveyor.waiting
+        self._backpressure = self.router.backpressure
+        self.usages: dict[str, Usage] = {}
         self._idle_timeout = math.inf
         self._last_used = time.monotonic()
         self._shapes_changed_at: float | None = None
@@ -59,7 +61,8 @@ class Agent(SchedulerPlugin):
 
     async def begin(self) -> None:
         """Returns once the groups are known. Dask serves nobody until then, so no task goes unrouted."""
-        hooks.install(self._scheduler, self.router)
+        if hooks.available():
+            hooks.install(self._scheduler, self.router)
         hooks.explain_killed_tasks(self._scheduler, self._crashes.explain)
         self._scheduler.add_plugin(self)
         self._tasks.append(asyncio.create_task(self._link.run()))
@@ -79,20 +82,32 @@ class Agent(SchedulerPlugin):
         for task in self._tasks:
             task.cancel()
 
-    def update_graph(self, scheduler: Scheduler, *, tasks: Iterable[Any], **kwargs: Any) -> None:
-        self.router.admit(map(scheduler.tasks.__getitem__, tasks))
+    def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Any], **kwargs: Any) -> None:
+        submitted = [scheduler.tasks[key] for key in tasks]
+        self.router.admit(submitted)
+        for usage in self.usages.values():
+            if usage.client == client:
+                usage.submitted(submitted)
         self._due.set()
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         # Called five times for every task, so it does next to nothing.
+        task = self._scheduler.tasks[key]
         if finish == "waiting":
-            self._waiting.add(self._scheduler.tasks[key])
+            self._waiting.add(task)
         elif start == "waiting":
-            self._waiting.discard(self._scheduler.tasks[key])
+            self._waiting.discard(task)
             if finish == "no-worker":
                 self._due.set()
         elif start == "processing" and (worker := self._scheduler.workers.get(kwargs.get("worker", ""))):
             self.scaler.recently_busy.add(group_of(worker))
+            for usage in self.usages.values():
+                usage.finished(task, group_of(worker), kwargs.get("startstops") or ())
+        if self.usages and finish == "processing":
+            for usage in self.usages.values():
+                usage.assigned(task)
+        if self._backpressure.is_active:
+            self._backpressure.transition(task, finish)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self.fleet.add(scheduler.workers[worker])
@@ -109,6 +124,7 @@ class Agent(SchedulerPlugin):
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.scaler.holds.release(client)
+        self.usages = {name: usage for name, usage in self.usages.items() if usage.client != client}
         self.add_client(scheduler, client)
 
     def _take_units(self, units: list[Unit]) -> None:
@@ -149,6 +165,7 @@ class Agent(SchedulerPlugin):
         jobs = {name: client for name, client in scheduler.clients.items() if not name.startswith(_NOT_JOBS)}
         at_work = [name for name, client in jobs.items() if client.wants_what]
         self.scaler.step(now, at_work, controller_is_away=not self._link.is_up)
+        self._backpressure.release()
         rebalance(scheduler, self.fleet, self.router)
         # A published dataset is among the tasks.
         if is_used := bool(jobs or scheduler.tasks or self.scaler.holds):

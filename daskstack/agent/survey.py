@@ -26,6 +26,7 @@ class Survey:
     unplaced: Counter[str] = field(default_factory=Counter)
     # Workers that some task insists on.
     pinned: set[str] = field(default_factory=set)
+    may_spill: set[Route] = field(default_factory=set)
 
 
 class Surveyor:
@@ -40,7 +41,8 @@ class Surveyor:
         self._longest = self._longest_running()
         kinds: Counter[tuple[Route, TaskPrefix]] = Counter()
         for task in (*self._scheduler.unrunnable, *self._scheduler.queued):
-            if not task.worker_restrictions and not task.host_restrictions:
+            is_pinned = task.worker_restrictions or task.host_restrictions
+            if not is_pinned and not self._router.backpressure.holds_for_others(task):
                 kinds[route_of(task), task.prefix] += 1
         for (route, _), count in kinds.items():
             survey.unplaced.update(dict.fromkeys(route.groups, count))
@@ -60,6 +62,8 @@ class Surveyor:
             if task.worker_restrictions:
                 survey.pinned |= task.worker_restrictions
         for (route, prefix), count in kinds.items():
+            if route.fallback:
+                survey.may_spill.add(route)
             self._spread(survey.ready, route, count, self.duration(prefix), ceilings)
         return survey
 
@@ -112,7 +116,8 @@ class Surveyor:
             if taken > 0:
                 loads[shape.name].add(taken, share, seconds)
             # A group that cannot get nodes goes on asking for them, but takes nothing off the next.
-            if not self._router.is_stalled(shape.name):
+            is_late = route.wait is not None and len(self._fleet.instances[shape.name]) < ceilings[shape.name]
+            if not self._router.is_stalled(shape.name) and not is_late:
                 count -= taken
 
     def _longest_running(self) -> dict[TaskPrefix, float]:

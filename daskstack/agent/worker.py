@@ -13,12 +13,14 @@ from distributed import Worker
 from distributed.core import Status
 
 from daskstack import contract
-from daskstack.agent.fleet import INTRODUCTION
+from daskstack.agent import hooks
+from daskstack.agent.fleet import INTRODUCTION, marker_resource
 
 logger = logging.getLogger("distributed.daskstack")
 
 # What is left of the grace period for saying goodbye.
 _GOODBYE_SECONDS = 2
+_PLENTY = 1e6
 _STARTED = ("executing", "long-running", "memory", "error", "resumed")
 
 
@@ -30,6 +32,9 @@ class WorkerAgent:
         worker.name = f"{group}-worker-{instance[-5:]}"
         worker.startup_information[INTRODUCTION] = lambda _: {"group": group, "instance": instance}
         worker.handlers.update(daskstack_pause=self.pause, daskstack_resume=self.resume)
+        if not hooks.available():
+            for resources in (worker.state.total_resources, worker.state.available_resources):
+                resources[marker_resource(group)] = _PLENTY
         loop = asyncio.get_running_loop()
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._on_sigterm))
 

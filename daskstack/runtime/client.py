@@ -1,17 +1,23 @@
 """`connect`: a Dask client for one model of a stack."""
 
 import os
+import warnings
 from typing import Any
 
+import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client, Security
 
 from daskstack.contract import MODEL_VARIABLE, NEWS_TOPIC
 from daskstack.errors import ConnectError, DaskStackError, UnknownModelError
 from daskstack.runtime.access import WAKE_SECONDS, Access, say
+from daskstack.runtime.client_hooks import distinct_keys, optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
 from daskstack.runtime.outputs import Outputs, Source, choose_stack, find_stacks
 from daskstack.wire import Credentials
+
+_OPTIMIZERS = {"array_optimize": optimize_array, "bag_optimize": optimize_bag}
+_open_clients: set[str] = set()
 
 
 def connect(
@@ -57,6 +63,15 @@ def security_for(credentials: Credentials) -> Security:
     )
 
 
+def _restrictions(options: dict[str, Any]) -> object:
+    resources, workers = options.get("resources"), options.get("workers")
+    if not resources and not workers:
+        return None
+    return sorted((resources or {}).items()), sorted(
+        map(str, [workers] if isinstance(workers, str | int) else workers or ())
+    )
+
+
 class StackClient(Client):
     """A `distributed.Client` that wakes its scheduler, and tells why its work waits.
 
@@ -93,7 +108,19 @@ class StackClient(Client):
             await self._access.close()
             raise
         self._follow_news()
+        _open_clients.add(self.id)
+        dask.config.set({key: ours for key, ours in _OPTIMIZERS.items() if key not in dask.config.config})
+        for warning in await self.scheduler.daskstack_warnings():  # type: ignore[union-attr]
+            warnings.warn(warning, RuntimeWarning, stacklevel=1)
         return self
+
+    def submit(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        with distinct_keys(_restrictions(kwargs)):
+            return super().submit(func, *args, **kwargs)
+
+    def map(self, func: Any, *iterables: Any, **kwargs: Any) -> Any:
+        with distinct_keys(_restrictions(kwargs)):
+            return super().map(func, *iterables, **kwargs)
 
     async def _reconnect(self) -> None:
         say(f"lost the scheduler of {self._model}, and the results on it; reconnecting")
@@ -119,6 +146,11 @@ class StackClient(Client):
         await self.cluster.renew_holds()
 
     async def _close(self, *args: Any, **kwargs: Any) -> None:
+        _open_clients.discard(self.id)
+        for key, ours in _OPTIMIZERS.items():
+            # Any other scheduler would not understand the marks that these put in place of annotations.
+            if not _open_clients and dask.config.config.get(key) is ours:
+                del dask.config.config[key]
         await super()._close(*args, **kwargs)
         await self._access.close()
 

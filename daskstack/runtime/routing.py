@@ -1,8 +1,108 @@
+"""`on`: sending work to a group."""
+
+import functools
+import inspect
+import math
 import os
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from dask.utils import parse_bytes, parse_timedelta
 
 from daskstack.contract import GROUP_VARIABLE
+from daskstack.errors import RoutingError
+from daskstack.marks import ATTRIBUTE, Mark, check_placement
+from daskstack.runtime import blocks, client_hooks
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def current_group() -> str | None:
     """In a task, the name of its worker's group. None anywhere else."""
     return os.environ.get(GROUP_VARIABLE)
+
+
+class on:
+    """Send work to a group: a function's calls as a decorator, what a block defines as a context.
+
+        @on("gpu")
+        def infer(block): ...
+
+        with on("l4", "t4"):
+            scores = array.map_blocks(model)
+
+    Args:
+        groups: the groups that may run it. With several, they grow in this order.
+        gpus: GPUs that each task takes for itself. Without `groups`, this chooses the group.
+        memory: the same for memory, such as "70 GB".
+        fallback: where the work spills when `groups` are at their maximum and busy.
+        wait: spill also when `groups` have not delivered a wanted worker in this time.
+    """
+
+    def __init__(
+        self,
+        *groups: str,
+        gpus: float | None = None,
+        memory: str | float | None = None,
+        fallback: str | Sequence[str] = (),
+        wait: str | float | None = None,
+    ) -> None:
+        others = (fallback,) if isinstance(fallback, str) else tuple(fallback or ())
+        if not all(isinstance(name, str) for name in (*groups, *others)):
+            raise RoutingError('on() takes the names of groups, as in @on("gpu") or on("l4", "t4").')
+        resources = {"GPU": _amount("gpus", gpus, float), "MEMORY": _amount("memory", memory, parse_bytes)}
+        asked = tuple((name, amount) for name, amount in resources.items() if amount)
+        if not groups and not asked:
+            raise RoutingError("on() needs a group, or gpus or memory.")
+        if (others and not groups) or (wait is not None and not others):
+            raise RoutingError(
+                'A fallback needs a group, and wait a fallback: on("gpu", fallback="cpu", wait=60).'
+            )
+        self._mark = Mark(groups, asked, others, _amount("wait", wait, parse_timedelta))
+
+    def __call__(self, function: F) -> F:
+        mark, name = self._mark, getattr(function, "__name__", "The function")
+        # Of two decorators, the outer one holds.
+        target: Any = function.__wrapped__ if _is_our_wrapper(function) else function  # type: ignore[attr-defined]
+
+        def routed(*args: Any, **kwargs: Any) -> Any:
+            check_placement(mark, name)
+            return target(*args, **kwargs)
+
+        async def routed_coroutine(*args: Any, **kwargs: Any) -> Any:
+            return await target(*args, **kwargs)
+
+        wrapper = routed_coroutine if inspect.iscoroutinefunction(target) else routed
+        functools.update_wrapper(wrapper, target, updated=())
+        setattr(wrapper, ATTRIBUTE, mark)
+        return cast(F, wrapper)
+
+    def __enter__(self) -> None:
+        client_hooks.install()
+        blocks.enter(self._mark)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        blocks.leave()
+        # Data frames that were first imported inside the block had no guard on them.
+        if client_hooks.guard_data_frames() and error is None:
+            raise blocks.data_frame_error(self._mark)
+
+
+def _is_our_wrapper(function: object) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and code.co_filename == __file__
+
+
+def _amount(name: str, value: str | float | None, parse: Callable[[Any], Any]) -> float | None:
+    try:
+        amount = None if value is None else float(parse(value))
+    except (KeyError, IndexError, TypeError, ValueError):
+        amount = math.nan
+    if amount is not None and not 0 <= amount < math.inf:
+        raise RoutingError(
+            f'on() cannot use {name}={value!r}. Write it like gpus=1, memory="70 GB", wait="2m".'
+        )
+    return amount
