@@ -26,7 +26,7 @@ def check_destroy(project: Project, env: str) -> None:
 
         settings = project.root / "stacks" / f"Pulumi.{env.rpartition('/')[2]}.yaml"
         text = settings.read_text() if settings.exists() else ""
-        # Credentials may come from the stack's configuration, its ESC environment, or a provider in the program.
+        # Credentials may come from the stack's settings, its ESC environment, or the program's provider.
         is_configured = any(
             key in text for key in ("environment:", *(f"gcp:{key}" for key in CREDENTIAL_SETTINGS))
         )

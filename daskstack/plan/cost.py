@@ -106,12 +106,13 @@ def check_budget(gke: GkeSpec, pools: Iterable[PoolPlan]) -> Iterator[Finding]:
         )
         yield Finding(("pools", name), message)
     total = cluster_fee(gke) + sum(cost or 0 for cost in costs.values())
-    if round(total, 6) > gke.max_hourly_usd:
+    if costs and round(total, 6) > gke.max_hourly_usd:
         dearest = max(costs, key=lambda name: costs[name] or 0)
         yield Finding(
             ("gke", "max_hourly_usd"),
-            f"with every pool full, the stack costs ${total:.2f} an hour, which is over ${gke.max_hourly_usd:.2f}. "
-            f"The pool {dearest!r} takes ${costs[dearest] or 0:.2f} of that. Lower a max_nodes, or raise this.",
+            f"with every pool full, the stack costs ${math.ceil(round(total * 100, 4)) / 100:.2f} an hour, "
+            f"which is over ${gke.max_hourly_usd:.2f}. The pool {dearest!r} takes "
+            f"${costs[dearest] or 0:.2f} of that. Lower a max_nodes, or raise this.",
         )
 
 

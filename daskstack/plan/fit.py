@@ -44,11 +44,11 @@ def check_group(stack: StackPlan, plan: GroupPlan, group: GroupSpec) -> Iterator
         yield from _check_unit(plan, pool, node, path, "a worker")
         if per_node := node.holds(plan.size):
             yield from _check_waste(plan, node, per_node, path)
-            if (needed := math.ceil(group.max / per_node)) > pool.spec.max_nodes:
+            if (needed := math.ceil(group.max / per_node)) > (limit := pool.spec.max_nodes):
                 yield Finding(
                     (*_declared_at(stack, plan, group, (*_SIZE_KEYS, "max")), "max"),
                     f"{group.max} workers need {needed} nodes, and the pool {pool.name!r} stops at "
-                    f"{pool.spec.max_nodes}. Raise its max_nodes, or lower this to {per_node * pool.spec.max_nodes}.",
+                    f"{limit}. Raise its max_nodes, or lower this to {per_node * limit}.",
                     refuses=False,
                 )
 
@@ -102,8 +102,9 @@ def _check_unit(plan: UnitPlan, pool: PoolPlan, node: Node, path: KeyPath, what:
         gpu = node.gpu if size.gpus else None
         yield Finding(
             path,
-            f"{what} of {{{describe(size)}}} does not fit the pool {pool.name!r}.{one_gpu} After GKE's share, the "
-            f"largest that fits {node.machine.name} is {{{describe(node.share(1))}}}. "
+            f"{what} of {{{describe(size)}}} does not fit the pool {pool.name!r}.{one_gpu} "
+            f"After GKE's share, the largest that fits {node.machine.name} "
+            f"is {{{describe(node.share(1))}}}. "
             + _cheapest(size, node.arch, gpu, pool.spec.spot, pool.gke.region, pool.gke.image_streaming),
         )
     for key, value in plan.settings.node_selector.items():
@@ -137,7 +138,8 @@ def _check_waste(plan: GroupPlan, node: Node, per_node: int, path: KeyPath) -> I
             "Set per_node to fill it, or use another machine." if size.gpus or not room.gpus else "Set gpus."
         )
         part = "the GPUs of " if room.gpus else ""
-        message = f"at {per_node} to a node, these workers leave {stranded:.0%} of {part}each {node.machine.name} idle."
+        idle = f"{stranded:.0%} of {part}each {node.machine.name}"
+        message = f"at {per_node} to a node, these workers leave {idle} idle."
         yield Finding(path, f"{message} {advice}", refuses=False)
 
 

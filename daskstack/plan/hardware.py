@@ -32,8 +32,8 @@ def _findings(pool: PoolPlan, today: date) -> Iterator[Finding]:
     if pool.name == SYSTEM_POOL and (spec.spot or node.gpu or node.arch != "amd64" or not spec.min_nodes):
         yield Finding(
             (),
-            "this pool runs the controller and GKE's own pods, so it must be on-demand and x86, without GPUs, "
-            "and keep a node. Declare another pool for that.",
+            "this pool runs the controller and GKE's own pods, so it must be on-demand and x86, "
+            "without GPUs, and keep a node. Declare another pool for that.",
         )
     if spec.gpu.model_fields_set and not node.gpu:
         yield Finding(
@@ -85,10 +85,12 @@ def _machine_findings(pool: PoolPlan, machine: Machine) -> Iterator[Finding]:
     if spec.disk_type and spec.disk_type not in machine.boot_disks:
         choices = " or ".join(machine.boot_disks)
         yield Finding(("disk_type",), f"{machine.name} cannot boot from {spec.disk_type}. Use {choices}.")
-    if spec.local_ssds and not machine.takes_local_ssds:
-        yield Finding(
-            ("local_ssds",), f"{machine.name} takes no local SSD. Use n2 or n2d, or a larger disk_size."
-        )
+    counts = machine.local_ssd_counts
+    if spec.local_ssds and counts == ():
+        yield Finding(("local_ssds",), f"{machine.name} takes no local SSD. Use n2, or a larger disk_size.")
+    elif spec.local_ssds and counts and spec.local_ssds not in counts:
+        choices = ", ".join(map(str, counts))
+        yield Finding(("local_ssds",), f"{machine.name} cannot have that many. Choose from: {choices}.")
 
 
 def _pairing_findings(node: Node) -> Iterator[Finding]:

@@ -19,9 +19,10 @@ def _bucket(value: object) -> str:
 
 
 def _named_buckets(value: object) -> dict[str, str | Deferred]:
-    """By name and not by position, so that a new order changes no grant."""
+    """By the bucket's own name where it is known, since a grant that is renamed is also revoked."""
     if isinstance(value, Mapping):
-        return {check_name(key): one if is_deferred(one) else _bucket(one) for key, one in value.items()}
+        outputs = {check_name(key): one for key, one in value.items() if is_deferred(one)}
+        return _named_buckets([one for one in value.values() if not is_deferred(one)]) | outputs
     buckets = value if isinstance(value, list | tuple) else [value]
     if any(map(is_deferred, buckets)):
         raise ValueError("give a bucket that is a Pulumi output a fixed name, like {'results': bucket.name}.")

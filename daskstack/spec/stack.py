@@ -103,8 +103,8 @@ class StackSpec(PodSettings):
         levels = (self, self.scheduler, model, model.scheduler, *groups.values())
         if account := next(filter(None, (level.service_account for level in levels)), None):
             message = (
-                f"this gives the model a Kubernetes account of its own, and service_account names {account!r}. "
-                "Remove one of the two."
+                "this gives the model a Kubernetes account of its own, and service_account names "
+                f"{account!r}. Remove one of the two."
             )
             yield Conflict((*path, key), message)
 

@@ -132,7 +132,7 @@ class GkeCluster(pulumi.ComponentResource):
                 depends_on=[*self.apis.values(), *self.node_account.grants, *filter(None, [network.nat])],
                 # Both describe the pool that is gone, and a difference would replace the cluster.
                 ignore_changes=["nodeConfig", "initialNodeCount"],
-                # Google's protection acts last, when all that was in the cluster is gone. This fails the preview.
+                # Google's own protection acts only when the cluster's contents are gone.
                 protect=self.spec.deletion_protection or None,
             ),
         )

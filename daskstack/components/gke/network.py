@@ -16,7 +16,11 @@ class ClusterNetwork:
     def __init__(self, name: str, cluster_name: str, gke: GkeSpec, opts: pulumi.ResourceOptions) -> None:
         spec, region = gke.network, gke.region
         project = spec.host_project or gke.project
-        named = {"name": cluster_name, "project": project, "opts": opts}
+        named = {"name": cluster_name, "project": project}
+        # Pulumi would take a cluster's pools down to replace the network under it.
+        kept = pulumi.ResourceOptions.merge(
+            opts, pulumi.ResourceOptions(protect=gke.deletion_protection or None)
+        )
         self.network: Any = None
         self.subnetwork: Any = None
         self.router: Any = None
@@ -27,7 +31,7 @@ class ClusterNetwork:
             self.pod_range, self.service_range = spec.pod_range, spec.service_range
         else:
             self.pod_range, self.service_range = _PODS, _SERVICES
-            self.network = compute.Network(name, auto_create_subnetworks=False, **named)
+            self.network = compute.Network(name, auto_create_subnetworks=False, **named, opts=kept)
             self.subnetwork = compute.Subnetwork(
                 name,
                 network=self.network.id,
@@ -40,12 +44,13 @@ class ClusterNetwork:
                 # Private nodes reach Artifact Registry and buckets this way, and not through the NAT.
                 private_ip_google_access=True,
                 **named,
+                opts=kept,
             )
             self.network_id, self.subnetwork_id = self.network.id, self.subnetwork.id
 
         # A network that exists usually has its NAT, and a subnetwork can have only one.
         if (gke.private_nodes and not spec.name) if spec.nat is None else spec.nat:
-            self.router = compute.Router(name, network=self.network_id, region=region, **named)
+            self.router = compute.Router(name, network=self.network_id, region=region, **named, opts=opts)
             self.nat = compute.RouterNat(
                 name,
                 router=self.router.name,
@@ -57,4 +62,5 @@ class ClusterNetwork:
                 enable_dynamic_port_allocation=True,
                 enable_endpoint_independent_mapping=False,
                 **named,
+                opts=opts,
             )

@@ -71,7 +71,7 @@ class NodePool(pulumi.ComponentResource):
             ignored.append("nodeConfig.ephemeralStorageLocalSsdConfig")
         # GKE taints a GPU pool only if a pool without GPUs is there first.
         first = [] if self.name == SYSTEM_POOL else [cluster.pools[SYSTEM_POOL].node_pool]
-        # It has no name, so Pulumi gives each replacement a new one and can make that before the old one goes.
+        # Unnamed, so that Pulumi gives a replacement a new name, and makes it before the old pool goes.
         return container.NodePool(
             pool_stem(cluster.owner, self.name),
             cluster=cluster.cluster.name,

@@ -1,4 +1,4 @@
-"""What a deployer's machine needs before anything is made. It reads files and variables, and asks no server."""
+"""What a deployer's machine needs. The check reads files and variables, and asks no server."""
 
 import os
 import shutil
@@ -55,7 +55,7 @@ def _credential_faults() -> list[str]:
 
 
 def _runs_on_google() -> bool:
-    """There the machine's own account serves. NO_GCE_CHECK is how Google's libraries are told not to use it."""
+    """There the machine's own account serves, unless NO_GCE_CHECK rules it out."""
     if os.environ.get("NO_GCE_CHECK", "").lower() == "true":
         return False
     try:

@@ -21,6 +21,7 @@ _NO_STANDARD_DISK = ("c3", "c3d", "m3", "g2", "a3")
 _NO_HYPERDISK = ("e2", "n1", "n2", "n2d", "t2a", "t2d", "c2", "c2d", "a2", "g2")
 # The third and later generations have local SSDs only in their -lssd types.
 _NO_LOCAL_SSD = ("e2", "t2a", "t2d", "m2", "m4", "n4", "n4a", "n4d", "c3", "c3d", "c4", "c4a", "c4d")
+_N2_MOST_VCPUS_BY_SSDS = {1: 10, 2: 20, 4: 40, 8: 80, 16: 128, 24: 128}
 _BUILT_IN_SSD = ("a2-ultragpu", "a3", "a4", "a4x")
 
 _CUSTOM = re.compile(r"(?:([a-z][a-z0-9]+)-)?custom-([1-9][0-9]{0,3})-([1-9][0-9]{0,7})(-ext)?")
@@ -69,8 +70,13 @@ class Machine:
         return self.name.endswith("lssd") or self._is_among(_BUILT_IN_SSD)
 
     @property
-    def takes_local_ssds(self) -> bool:
-        return self.has_built_in_ssds or not self._is_among(_NO_LOCAL_SSD)
+    def local_ssd_counts(self) -> tuple[int, ...] | None:
+        """The numbers of local SSDs that it takes, or None where they are not known."""
+        if self.family == "n1":
+            return (*range(1, 9), 16, 24)
+        if self.family == "n2":
+            return tuple(count for count, vcpus in _N2_MOST_VCPUS_BY_SSDS.items() if self.vcpus <= vcpus)
+        return () if self._is_among(_NO_LOCAL_SSD) and not self.has_built_in_ssds else None
 
     def _is_among(self, series: tuple[str, ...]) -> bool:
         return self.family in series or self.name.rpartition("-")[0] in series
