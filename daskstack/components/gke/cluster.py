@@ -89,8 +89,9 @@ class GkeCluster(pulumi.ComponentResource):
 
     @functools.cached_property
     def project_number(self) -> Any:
-        """Asked only once the cluster exists, since an empty project lacks the API that answers."""
-        project = self.cluster.id.apply(lambda _: self.spec.project)
+        """Asked only once the API that answers is enabled, which in an empty project it is not."""
+        api = self.apis.get("cloudresourcemanager")
+        project = api.id.apply(lambda _: self.spec.project) if api else self.spec.project
         return organizations.get_project_output(project, opts=pulumi.InvokeOptions(parent=self)).number
 
     def _require_tools(self) -> None:
