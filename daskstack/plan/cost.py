@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from daskstack.plan.findings import Finding
 from daskstack.plan.pools import PoolPlan
-from daskstack.plan.units import StackPlan, UnitPlan
+from daskstack.plan.units import GroupPlan, StackPlan, UnitPlan
 from daskstack.spec import GkeSpec
 
 CLUSTER_FEE_USD = 0.10
@@ -21,6 +21,9 @@ class Load:
     pool: str
     at_rest: float
     at_most: float
+    # None for a scheduler and for the controller.
+    group: str | None
+    per_node: int
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,16 @@ def estimate(stack: StackPlan) -> Estimate:
     )
 
 
+def instance_prices(stack: StackPlan) -> dict[tuple[str, str | None], float]:
+    """One worker's share of its node's price, by model and group. The group None is the scheduler."""
+    prices = {name: node.hourly_usd for name, pool in stack.pools.items() if (node := pool.node)}
+    return {
+        (load.model, load.group): price / load.per_node
+        for load in loads_of(stack)
+        if load.model and (price := prices[load.pool]) is not None
+    }
+
+
 def cluster_fee(gke: GkeSpec) -> float:
     return CLUSTER_FEE_USD if gke.create_cluster else 0
 
@@ -78,7 +91,8 @@ def loads_of(stack: StackPlan) -> Iterator[Load]:
     def load(model: str | None, unit: UnitPlan, at_rest: int, at_most: int) -> Iterator[Load]:
         node = nodes.get(unit.pool or "")
         if unit.pool and node and (per_node := node.holds(unit.size)):
-            yield Load(model, unit.pool, at_rest / per_node, at_most / per_node)
+            group = unit.shape.name if isinstance(unit, GroupPlan) else None
+            yield Load(model, unit.pool, at_rest / per_node, at_most / per_node, group, per_node)
 
     yield from load(None, stack.controller(), 1, 1)
     for name, model in stack.spec.models.items():

@@ -1,7 +1,7 @@
 import pytest
 
 from daskstack.plan.catalog import find_machine
-from daskstack.plan.cost import estimate
+from daskstack.plan.cost import estimate, instance_prices
 from daskstack.plan.quota import quotas
 from tests.gke.stacks import plan_of, refusal_of, stack, warnings_of
 
@@ -21,6 +21,11 @@ def test_pools_pay_for_whole_nodes_and_models_for_their_share():
     assert (costs.pools["main"].rest_nodes, costs.pools["main"].rest_usd) == (2, 2 * N2)
     assert costs.models["model"].rest_usd == pytest.approx(1.5 * N2 + scheduler, abs=1e-3)
     assert costs.models["model"].max_usd == pytest.approx(5 * N2 + scheduler, abs=1e-3)
+
+
+def test_a_worker_or_scheduler_costs_its_share_of_a_node():
+    prices = instance_prices(plan_of(stack(group={"per_node": 2})))
+    assert prices == pytest.approx({("model", "work"): N2 / 2, ("model", None): SYSTEM / 11})
 
 
 def test_attached_gpus_add_to_the_machines_price():

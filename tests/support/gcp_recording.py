@@ -1,6 +1,7 @@
 """Runs a program without the engine, to see what it asks of Google and of Kubernetes."""
 
 import asyncio
+import contextlib
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -49,13 +50,18 @@ def record(program, *, env="prod", config=None, recording=None):
     logger = logging.Logger("pulumi", logging.WARNING)
     logger.warning = recording.warnings.append
 
+    # The mocks want a loop in each thread that calls them, and would leave their own unclosed.
+    spare = asyncio.new_event_loop()
+
     async def run():
+        callers = ThreadPoolExecutor(1, initializer=asyncio.set_event_loop, initargs=(spare,))
+        asyncio.get_running_loop().set_default_executor(callers)
         settings.reset_options()
         settings.set_root_resource(None)
         pulumi.runtime.set_all_config(config or {})
         pulumi.runtime.set_mocks(recording, project="test", stack=env, preview=False, logger=logger)
         await stack.run_pulumi_func(program)
 
-    with ThreadPoolExecutor(1) as thread:
+    with contextlib.closing(spare), ThreadPoolExecutor(1) as thread:
         thread.submit(asyncio.run, run()).result()
     return recording
