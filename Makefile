@@ -3,8 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 IN_TESTBED := $(BIN)/python -m tests.testbed run --
+FIND_OLDEST_PYTHON := from daskstack.components.local.environments import *; print(find_python("3.10"))
 
-.PHONY: demo test lint test-cluster chaos bench soak constraints
+.PHONY: demo test lint test-oldest test-cluster chaos bench constraints
 
 ## Backtest forecasts on a local stack, and take it down again.
 demo: $(VENV)/.demo
@@ -19,6 +20,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+## The routing tests again, on the oldest Python and the oldest Dask that are supported.
+test-oldest: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear $(VENV)/oldest --python "$$($(BIN)/python -c '$(FIND_OLDEST_PYTHON)')"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/oldest --editable '.[infra]' \
+		--requirements tests/oldest.txt
+	$(VENV)/oldest/bin/pytest tests/local/test_routing.py tests/unit/test_layers.py $(ARGS)
+
 ## Test on real nodes: the project's test bed (needs root), or the cluster that DASKSTACK_TEST_KUBECONFIG names.
 test-cluster: $(VENV)/.dev
 ifdef DASKSTACK_TEST_KUBECONFIG
@@ -29,7 +37,7 @@ endif
 
 ## One computation through 100 seeded faults.
 chaos: $(VENV)/.dev
-	DASKSTACK_TEST_FAULTS=100 $(IN_TESTBED) $(BIN)/pytest tests/cluster/test_chaos.py --timeout 3600 -s
+	DASKSTACK_TEST_FAULTS=100 $(IN_TESTBED) $(BIN)/pytest tests/cluster/test_chaos.py -s
 
 ## Every benchmark, or those in ARGS.
 bench: $(VENV)/.dev

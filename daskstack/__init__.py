@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any
 from daskstack.errors import (
     ConnectError,
     DaskStackError,
+    EnvironmentMismatchError,
+    EnvironmentMismatchWarning,
     OutOfMemoryError,
+    PayloadError,
+    RemoteError,
     RoutingError,
     ScaleError,
     SpecError,
@@ -17,6 +21,7 @@ from daskstack.errors import (
 )
 
 if TYPE_CHECKING:
+    from daskstack.runtime.calls import model
     from daskstack.runtime.client import connect
     from daskstack.runtime.report import report
     from daskstack.runtime.routing import current_group, on
@@ -25,7 +30,11 @@ __version__ = "0.1.0"
 __all__ = [
     "ConnectError",
     "DaskStackError",
+    "EnvironmentMismatchError",
+    "EnvironmentMismatchWarning",
     "OutOfMemoryError",
+    "PayloadError",
+    "RemoteError",
     "RoutingError",
     "ScaleError",
     "SpecError",
@@ -35,6 +44,7 @@ __all__ = [
     "WorkerTimeoutError",
     "connect",
     "current_group",
+    "model",
     "on",
     "report",
 ]
@@ -43,6 +53,7 @@ __all__ = [
 _LAZY = {
     "connect": "daskstack.runtime.client",
     "current_group": "daskstack.runtime.routing",
+    "model": "daskstack.runtime.calls",
     "on": "daskstack.runtime.routing",
     "report": "daskstack.runtime.report",
 }

@@ -1,6 +1,5 @@
 """Programs from conda-forge, installed into the user's cache."""
 
-import fcntl
 import os
 import sys
 from collections.abc import Collection, Sequence
@@ -23,6 +22,8 @@ def installed(name: str) -> Path | None:
 
 def install_from_conda_forge(name: str, specs: Sequence[str], only: Collection[str] | None = None) -> Path:
     """The prefix that holds `specs`, installed on first use. `only` leaves out all other dependencies."""
+    import fcntl  # not at the top, because jobs on Windows import this module too
+
     prefix = cache_folder() / name
     if installed(name):
         return prefix

@@ -20,6 +20,7 @@ DECLARATION_ANNOTATION = "daskstack/declaration"
 CODE_VARIABLE = "DASKSTACK_CODE"
 CONTROLLER_VARIABLE = "DASKSTACK_CONTROLLER"
 DRAIN_VARIABLE = "DASKSTACK_DRAIN_SECONDS"
+ENV_VARIABLE = "DASKSTACK_ENV"
 GROUP_VARIABLE = "DASKSTACK_GROUP"
 INSTANCE_VARIABLE = "DASKSTACK_INSTANCE"
 MODEL_VARIABLE = "DASKSTACK_MODEL"
@@ -35,12 +36,15 @@ CLIENT, CONTROLLER, MODEL = "client", "controller", "model"
 
 CONTAINER = "dask"
 CONTROLLER_PORT = 8790
+METRICS_PORT = 8791
 SCHEDULER_PORT = 8786
 HTTP_PORT = 8787
 READY_PATH = "/daskstack/ready"
 
 # The Dask event topic on which a scheduler tells its clients why they wait.
 NEWS_TOPIC = "daskstack"
+# And the one on which it tells them what a group's workers have installed.
+ENVIRONMENT_TOPIC = "daskstack-environment"
 
 T = TypeVar("T")
 

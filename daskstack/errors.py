@@ -1,10 +1,14 @@
 """Every error that daskstack raises, and the wording they share."""
 
 import difflib
+import functools
+import heapq
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _MOST_NAMES_LISTED = 20
+_MOST_NAMES_COMPARED = 30
 
 
 class DaskStackError(Exception):
@@ -73,17 +77,53 @@ class OutOfMemoryError(DaskStackError):
     """A task has run several workers out of memory."""
 
 
+class EnvironmentMismatchError(DaskStackError):
+    """This process's Python or Dask cannot work with a model's."""
+
+
+class EnvironmentMismatchWarning(UserWarning):
+    """A library has another version in a model's image than here."""
+
+
+class PayloadError(DaskStackError):
+    """A call by name was given, or returned, something that cannot travel without a pickle."""
+
+
+class RemoteError(DaskStackError):
+    """A function that was called by name raised an exception. `traceback` has it as text."""
+
+    def __init__(self, summary: str, traceback: str = "") -> None:
+        super().__init__(summary, traceback)
+        self.summary, self.traceback = summary, traceback
+
+    def __str__(self) -> str:
+        return printable(
+            f"{self.summary}\n\nOn the worker:\n{self.traceback}" if self.traceback else self.summary
+        )
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """Say what could have been meant: the nearest of the known names, or else all of them."""
     names = list(known)
     by_lower_case = {candidate.lower(): candidate for candidate in names}
-    if nearest := difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1):
+    wrong = str(name).lower()[:200]
+    # A close comparison is slow, so only the names that share the most pairs of letters get one.
+    pairs = _letter_pairs(wrong)
+    likely = heapq.nsmallest(
+        _MOST_NAMES_COMPARED, by_lower_case, key=lambda one: len(pairs ^ _letter_pairs(one))
+    )
+    if nearest := difflib.get_close_matches(wrong, likely, n=1):
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     if not names:
         return "None is declared."
     unlisted = len(names) - _MOST_NAMES_LISTED
     more = f" and {unlisted} more" if unlisted > 0 else ""
     return f"Choose from: {', '.join(names[:_MOST_NAMES_LISTED])}{more}."
+
+
+@functools.lru_cache(maxsize=8192)
+def _letter_pairs(name: str) -> frozenset[tuple[str, str]]:
+    return frozenset(itertools.pairwise(f" {name} "))
 
 
 def printable(text: str) -> str:

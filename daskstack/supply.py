@@ -53,6 +53,8 @@ class Unit:
     instances: list[Instance] = field(default_factory=list)
     # Why instances cannot even be created, such as a quota.
     blocked: Trouble | None = None
+    # Changes with anything that instances are started from.
+    revision: str = ""
 
     @property
     def live(self) -> list[Instance]:

@@ -43,10 +43,9 @@ class Credentials:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_REQUIRED
         context.load_verify_locations(cadata=self.ca)
-        with tempfile.NamedTemporaryFile("w") as file:  # ssl reads keys from files only
-            file.write(self.cert + self.key)
-            file.flush()
-            context.load_cert_chain(file.name)
+        with tempfile.TemporaryDirectory() as folder:  # ssl reads keys from files only
+            Path(folder, KEY_FILE).write_text(self.cert + self.key)
+            context.load_cert_chain(Path(folder, KEY_FILE))
         return context
 
 
@@ -56,8 +55,8 @@ class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         subject = dict(pair for names in writer.get_extra_info("peercert")["subject"] for pair in names)
-        self.peer_role: str = subject.get("organizationalUnitName", "")
-        self.peer_name: str = subject.get("commonName", "")
+        # The role and the name in the peer's certificate.
+        self.peer: tuple[str, str] = subject.get("organizationalUnitName", ""), subject.get("commonName", "")
         # A peer whose node vanished never says goodbye.
         connection = writer.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -96,7 +95,7 @@ async def dial_controller(address: str, context: ssl.SSLContext) -> Channel:
         channel = Channel(*await asyncio.wait_for(opening, CONNECT_SECONDS))
     except asyncio.TimeoutError:
         raise TimeoutError(f"no answer in {CONNECT_SECONDS} s") from None
-    if channel.peer_role != CONTROLLER:
+    if channel.peer[0] != CONTROLLER:
         channel.close()
         raise ConnectionError(f"{address} is not the stack's controller")
     return channel

@@ -18,12 +18,14 @@ from daskstack.contract import Shape
 logger = logging.getLogger("distributed.daskstack")
 
 _SECONDS_BETWEEN_TRIES = 60
+_SILENCE_SECONDS = 5
 
 
 class Departures:
     def __init__(self, scheduler: Scheduler, fleet: Fleet, on_change: Callable[[], None]) -> None:
         self._scheduler, self._fleet, self._on_change = scheduler, fleet, on_change
         self._drains: dict[str, Drain] = {}
+        self._stopping: dict[str, asyncio.Task[None]] = {}
         self._given_up: dict[str, tuple[str, float]] = {}
         # Empty instances that the controller has been told to end. There is no way back for these.
         self.retired: set[str] = set()
@@ -42,19 +44,30 @@ class Departures:
         for joined in self._fleet.instances.values():
             for name, workers in joined.items():
                 if (name in known and known[name].phase == "stopping") or name in self.retired:
-                    self._force(name, workers)
+                    drain = self._force(name, workers)
+                    if name not in self._stopping and name in known and known[name].phase == "stopping":
+                        self._stopping[name] = asyncio.create_task(drain.stop_workers())
         present = {name for joined in self._fleet.instances.values() for name in joined}
+        self._stopping = {name: task for name, task in self._stopping.items() if name in present}
         self.retired &= known.keys() | present
         now = time.monotonic()
         self._given_up = {name: note for name, note in self._given_up.items() if note[1] > now}
 
-    def worker_left(self, worker: WorkerState) -> bool:
-        """Returns whether it was expected to."""
+    def lost_workers(self) -> list[WorkerState]:
+        """Those whose pods have vanished with their node. Dask would wait half a minute for each."""
+        known = {one.name for unit in self._fleet.units.values() for one in unit.instances}
+        return [
+            worker
+            for group in self._fleet.units
+            for worker in self._fleet.workers[group]
+            if instance_of(worker) not in known and time.time() - worker.last_seen > _SILENCE_SECONDS
+        ]
+
+    def worker_left(self, worker: WorkerState) -> None:
         name = instance_of(worker)
         drain = self._drains.get(name)
         if drain and not drain.present:
             del self._drains[name]
-        return drain is not None
 
     async def leave(self, worker: WorkerState, seconds: float) -> None:
         """A worker got SIGTERM. Returns when it may exit, or must."""

@@ -58,6 +58,12 @@ class Drain:
     def cancel(self) -> None:
         self._is_cancelled = True
 
+    async def stop_workers(self) -> None:
+        """Some images' entrypoints do not pass SIGTERM on."""
+        for worker in self.present:
+            with contextlib.suppress(OSError):
+                await self._scheduler.rpc(worker.address).daskstack_stop()
+
     def stranded(self) -> list[TaskState]:
         """The results that only leaving workers hold. What cannot be recomputed comes first."""
         everyone = self._scheduler.workers.values()

@@ -33,10 +33,20 @@ class Fleet:
         self.shapes: dict[str, Shape] = {}
         self.units: dict[str, Unit] = {}
         self.default: str | None = None
+        self.environments: dict[str, dict[str, str]] = {}
         self.workers: dict[str | None, set[WorkerState]] = defaultdict(set)
         self.instances: dict[str | None, dict[str, list[WorkerState]]] = defaultdict(dict)
         # Instances that have joined at some time: when one of these crashes, its image is not to blame.
         self.proven: set[str] = set()
+
+    def learn_environment(self, worker: WorkerState) -> bool:
+        """Returns whether a joining worker has something other installed than its group had."""
+        # Taken out, or it would be part of every `scheduler_info`.
+        group, environment = group_of(worker), worker.extra.get(INTRODUCTION, {}).pop("environment", None)
+        if group is None or environment in (None, self.environments.get(group)):
+            return False
+        self.environments[group] = environment
+        return True
 
     def declare(self, units: Iterable[Unit]) -> bool:
         """Take the controller's latest view. Returns whether any shape changed."""

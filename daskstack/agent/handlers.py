@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -12,10 +13,12 @@ from distributed import Scheduler
 from distributed.comm.core import Comm
 
 from daskstack.agent import hooks, routes
+from daskstack.agent.calls import Caller
 from daskstack.agent.holds import Hold
 from daskstack.agent.policy import Bounds
 from daskstack.agent.usage import Usage
-from daskstack.errors import WorkerStartError
+from daskstack.environment import this_environment
+from daskstack.errors import RoutingError, WorkerStartError
 from daskstack.wire import Message
 
 if TYPE_CHECKING:
@@ -40,7 +43,8 @@ class Handlers:
             daskstack_wait=self.wait,
             daskstack_leave=self.leave,
             daskstack_usage=self.usage,
-            daskstack_warnings=self.warnings,
+            daskstack_hello=self.hello,
+            daskstack_calls=self.calls,
             scatter=self.scatter,
         )
 
@@ -82,8 +86,18 @@ class Handlers:
         usage = self._agent.usages.pop(name, None)
         return usage.totals() if usage else {}
 
-    def warnings(self) -> list[str]:
-        return [] if hooks.available() else [_UNHOOKED.format(version=distributed.__version__)]
+    def hello(self) -> Message:
+        """All that a client needs to know before it sends its first pickle."""
+        host = os.environ["DASK_SCHEDULER_ADDRESS"].rpartition(":")[0]
+        return {
+            "groups": self.groups(),
+            "http": f"{host}:{self._scheduler.services['dashboard'].port}",
+            "environments": {"scheduler": this_environment(), "groups": self._agent.fleet.environments},
+            "warnings": [] if hooks.available() else [_UNHOOKED.format(version=distributed.__version__)],
+        }
+
+    async def calls(self, comm: Comm) -> Any:
+        return await Caller(self._scheduler, comm, self.scatter).serve()
 
     async def leave(self, address: str, seconds: float) -> None:
         if worker := self._scheduler.workers.get(address):
@@ -94,6 +108,9 @@ class Handlers:
         fleet = self._agent.fleet
         asked = [fleet.default] if workers is None and fleet.default else workers or []
         matches = {name: routes.groups_matching(str(name), fleet.shapes) for name in asked}
+        for name, matched in matches.items():
+            if not matched and name not in self._scheduler.aliases and ":" not in str(name):
+                raise RoutingError(routes.choose(routes.Ask((name,)), fleet.shapes).refusal)
         if groups := [group for matched in matches.values() for group in matched]:
             if not any(map(self._running, groups)) and (
                 failure := (await self.wait(comm, {groups[0]: 1}))["failure"]

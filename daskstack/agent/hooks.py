@@ -1,6 +1,7 @@
 """Every use of Dask's private scheduler parts, so that a new release of Dask breaks one file."""
 
 import pickle
+import ssl
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Protocol
 
@@ -97,6 +98,12 @@ def _unfuse_new_graphs() -> None:
         return result
 
     distributed.scheduler._materialize_graph = materialize_unfused
+
+
+def tls_contexts(server: Any) -> list[ssl.SSLContext]:
+    """Those with which a scheduler or a worker listens and connects."""
+    listening = [listener.server_args.get("ssl_options") for listener in server.listeners]
+    return [context for context in (*listening, server.connection_args.get("ssl_context")) if context]
 
 
 def stimulus() -> str:

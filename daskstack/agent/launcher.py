@@ -5,7 +5,11 @@ import sys
 from importlib import import_module
 
 _GPU_DRIVER = "/usr/local/nvidia"
-_PROGRAMS = {"controller": "daskstack.controller.main", "keeper": "daskstack.controller.local.keeper"}
+_PROGRAMS = {
+    "job": "daskstack.agent.job",
+    "controller": "daskstack.controller.main",
+    "keeper": "daskstack.controller.local.keeper",
+}
 
 
 def with_gpu_driver(*command: str) -> None:

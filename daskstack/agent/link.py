@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 import random
+import ssl
 from collections.abc import Callable
 from typing import NoReturn
 
 from daskstack.supply import Unit
-from daskstack.wire import Channel, Credentials, Message, dial_controller
+from daskstack.wire import Channel, Message, dial_controller
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -19,11 +20,11 @@ class Link:
     """Both sides send their whole state whenever it changes, so a lost message never matters."""
 
     def __init__(
-        self, address: str, credentials: Credentials, model: str, on_units: Callable[[list[Unit]], None]
+        self, address: str, context: ssl.SSLContext, model: str, on_units: Callable[[list[Unit]], None]
     ):
         self._address, self._context, self._model, self._on_units = (
             address,
-            credentials.context(),
+            context,
             model,
             on_units,
         )

@@ -1,6 +1,7 @@
 """The script that `--preload` names. It runs in images that lack daskstack, so it finds the rest itself."""
 
 import os
+import re
 import sys
 import traceback
 from importlib import import_module
@@ -14,10 +15,16 @@ if os.environ["DASKSTACK_CODE"] not in sys.path:
     sys.path.insert(0, os.environ["DASKSTACK_CODE"])
 
 
+_OLDEST_DASK = (2025, 1)
 _ROLE = "worker" if "DASKSTACK_GROUP" in os.environ else "scheduler"
 
 
 async def dask_setup(server: Any) -> None:
+    if tuple(map(int, re.findall(r"\d+", dask.__version__)[:2])) < _OLDEST_DASK:
+        print(
+            f"This image has Dask {dask.__version__}, and daskstack needs 2025.1 or later.", file=sys.stderr
+        )
+        os._exit(1)
     try:
         # Our `--preload` displaces those in Dask's configuration, the image's own included.
         names, arguments = (

@@ -23,6 +23,7 @@ from daskstack.agent.link import Link
 from daskstack.agent.router import Router
 from daskstack.agent.scaler import Scaler
 from daskstack.agent.usage import Usage
+from daskstack.renewal import follow_certificate
 from daskstack.supply import Unit
 from daskstack.wire import Credentials
 
@@ -35,13 +36,15 @@ _REST_FACTOR = 50
 _LONGEST_REST_SECONDS = 5
 # An `up` that renames a group removes the old one and adds the new one within this time.
 _REDEPLOY_SECONDS = 10
+# A scheduler that nobody has used since it started, as after a check, need not wait for its timeout.
+_UNUSED_SECONDS = 15
 _NOT_JOBS = ("fire-and-forget", "published-", "Client-worker-", "queue-", "variable-")
 
 
 class Agent(SchedulerPlugin):
     name = "daskstack"
 
-    def __init__(self, scheduler: Scheduler, model: str, controller: str, credentials: Credentials) -> None:
+    def __init__(self, scheduler: Scheduler, model: str, controller: str, tls_folder: Path) -> None:
         self._scheduler = scheduler
         self._due, self._declared = asyncio.Event(), asyncio.Event()
         self._stepped = asyncio.Condition()
@@ -50,12 +53,13 @@ class Agent(SchedulerPlugin):
         self.departures = Departures(scheduler, self.fleet, self._due.set)
         self.scaler = Scaler(scheduler, self.fleet, self.router, self.departures, self._tell_clients)
         self._crashes = Crashes(self.fleet, self._tell_clients)
-        self._link = Link(controller, credentials, model, self._take_units)
+        self._tls_folder, self._context = tls_folder, Credentials.read(tls_folder).context()
+        self._link = Link(controller, self._context, model, self._take_units)
         self._waiting = self.scaler.surveyor.waiting
         self._backpressure = self.router.backpressure
         self.usages: dict[str, Usage] = {}
         self._idle_timeout = math.inf
-        self._last_used = time.monotonic()
+        self._started, self._last_used = time.monotonic(), -math.inf
         self._shapes_changed_at: float | None = None
         self._tasks: list[asyncio.Task[NoReturn]] = []
 
@@ -66,6 +70,8 @@ class Agent(SchedulerPlugin):
         hooks.explain_killed_tasks(self._scheduler, self._crashes.explain)
         self._scheduler.add_plugin(self)
         self._tasks.append(asyncio.create_task(self._link.run()))
+        contexts = [self._context, *hooks.tls_contexts(self._scheduler)]
+        self._tasks.append(asyncio.create_task(follow_certificate(self._tls_folder, contexts)))
         await self._declared.wait()
         self._tasks.append(asyncio.create_task(self._run()))
 
@@ -111,6 +117,8 @@ class Agent(SchedulerPlugin):
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self.fleet.add(scheduler.workers[worker])
+        if self.fleet.learn_environment(scheduler.workers[worker]):
+            scheduler.log_event(contract.ENVIRONMENT_TOPIC, {"groups": dict(self.fleet.environments)})
         self._due.set()
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
@@ -162,6 +170,8 @@ class Agent(SchedulerPlugin):
         if self._shapes_changed_at is not None and now - self._shapes_changed_at > _REDEPLOY_SECONDS:
             self._shapes_changed_at = None
             self.router.refuse_impossible()
+        for worker in self.departures.lost_workers() if self._link.is_up else ():
+            await scheduler.remove_worker(worker.address, stimulus_id=hooks.stimulus())
         jobs = {name: client for name, client in scheduler.clients.items() if not name.startswith(_NOT_JOBS)}
         at_work = [name for name, client in jobs.items() if client.wants_what]
         self.scaler.step(now, at_work, controller_is_away=not self._link.is_up)
@@ -175,7 +185,8 @@ class Agent(SchedulerPlugin):
             "clients": len(jobs),
             "groups": self.scaler.report(),
         }
-        is_idle = not is_used and now - self._last_used >= self._idle_timeout
+        quiet = now - self._last_used >= self._idle_timeout
+        is_idle = not is_used and quiet and now - self._started >= min(self._idle_timeout, _UNUSED_SECONDS)
         await self._link.tell(self.scaler.request() | {"idle": is_idle, "report": report})
 
 
@@ -185,9 +196,8 @@ class Ready(RequestHandler):
 
 
 async def setup(scheduler: Scheduler) -> None:
-    credentials = Credentials.read(Path(os.environ[contract.TLS_VARIABLE]))
     model, controller = os.environ[contract.MODEL_VARIABLE], os.environ[contract.CONTROLLER_VARIABLE]
-    agent = Agent(scheduler, model, controller, credentials)
+    agent = Agent(scheduler, model, controller, Path(os.environ[contract.TLS_VARIABLE]))
     await agent.begin()
     Handlers(scheduler, agent).register()
     scheduler.http_application.add_handlers(".*", [(contract.READY_PATH, Ready)])

@@ -47,7 +47,8 @@ def _steps(fused: Task) -> Iterator[Task]:
 
 class _Splitter:
     def __init__(self, key: Key, run_subgraph: Callable[..., Any]) -> None:
-        self._name, self._index = (key[0], key[1:]) if isinstance(key, tuple) else (key, None)
+        self._name = key[0] if isinstance(key, tuple) else key
+        self._index: tuple[Any, ...] | None = key[1:] if isinstance(key, tuple) else None
         self._run_subgraph = run_subgraph
         self.pieces: dict[Key, GraphNode] = {}
 

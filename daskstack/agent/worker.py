@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -15,6 +16,8 @@ from distributed.core import Status
 from daskstack import contract
 from daskstack.agent import hooks
 from daskstack.agent.fleet import INTRODUCTION, marker_resource
+from daskstack.environment import this_environment
+from daskstack.renewal import follow_certificate
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -29,14 +32,19 @@ class WorkerAgent:
         self._worker = worker
         self._leaving: asyncio.Task[None] | None = None
         group, instance = os.environ[contract.GROUP_VARIABLE], os.environ[contract.INSTANCE_VARIABLE]
+        introduction = {"group": group, "instance": instance, "environment": this_environment()}
         worker.name = f"{group}-worker-{instance[-5:]}"
-        worker.startup_information[INTRODUCTION] = lambda _: {"group": group, "instance": instance}
-        worker.handlers.update(daskstack_pause=self.pause, daskstack_resume=self.resume)
+        worker.startup_information[INTRODUCTION] = lambda _: introduction
+        worker.handlers.update(
+            daskstack_pause=self.pause, daskstack_resume=self.resume, daskstack_stop=self.stop
+        )
         if not hooks.available():
             for resources in (worker.state.total_resources, worker.state.available_resources):
                 resources[marker_resource(group)] = _PLENTY
+        tls_folder = Path(os.environ[contract.TLS_VARIABLE])
+        self._renewing = asyncio.create_task(follow_certificate(tls_folder, hooks.tls_contexts(worker)))
         loop = asyncio.get_running_loop()
-        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._on_sigterm))
+        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self.stop))
 
     def pause(self, keys: list[Any]) -> list[bool]:
         """Start no more tasks, and say which of these have started."""
@@ -49,14 +57,14 @@ class WorkerAgent:
         if self._worker.status == Status.closing_gracefully and not self._leaving:
             self._worker.status = Status.running
 
-    def _on_sigterm(self) -> None:
+    def stop(self) -> None:
         self._leaving = self._leaving or asyncio.create_task(self._leave())
 
     async def _leave(self) -> None:
         worker = self._worker
         if worker.status in (Status.running, Status.paused, Status.closing_gracefully):
             seconds = max(float(os.environ[contract.DRAIN_VARIABLE]) - _GOODBYE_SECONDS, 0)
-            logger.info("Got SIGTERM; draining for up to %g s", seconds)
+            logger.info("Told to stop; draining for up to %g s", seconds)
             with contextlib.suppress(OSError):
                 await worker.scheduler.daskstack_leave(address=worker.address, seconds=seconds)
         _exit()

@@ -1,11 +1,24 @@
 """The list of commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import daskstack
-from daskstack.cli import cost, deploy, inspect, scaffold
+from daskstack.cli import (
+    check,
+    cost,
+    deploy,
+    importing,
+    observe,
+    outputs,
+    run,
+    scaffold,
+    scale,
+    schema,
+    status,
+)
 
 app = typer.Typer(
     name="daskstack",
@@ -15,20 +28,26 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for panel, commands in {
-    "Deploy": (
-        scaffold.init,
-        deploy.validate,
-        cost.cost,
-        deploy.preview,
-        deploy.up,
-        deploy.destroy,
-        deploy.shell_env,
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Write": (scaffold.init, importing.import_stack, schema.schema, deploy.validate, cost.cost),
+    "Deploy": (deploy.preview, deploy.up, deploy.destroy, deploy.shell_env),
+    "Operate": (
+        status.status,
+        observe.logs,
+        observe.dashboard,
+        scale.scale,
+        check.check,
+        outputs.outputs,
+        run.run,
     ),
-    "Operate": (inspect.status, inspect.outputs, inspect.scale),
-}.items():
+}
+for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(
+            name="import" if command is importing.import_stack else None,
+            rich_help_panel=panel,
+            context_settings=run.SETTINGS if command is run.run else None,
+        )(command)
 
 
 def _show_version(asked: bool) -> None:

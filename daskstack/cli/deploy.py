@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from daskstack.cli import BAD_INPUT, protection
+from daskstack.cli.check import check_changed, revisions
 from daskstack.cli.pulumi_cli import PulumiStack
 from daskstack.cli.terminal import Env, Json, Yes, count, out, print_json, progress, require_consent
 from daskstack.errors import Problem, SpecError, ToolError
@@ -65,7 +66,10 @@ def up(
 ) -> None:
     """Make what runs match the stack file."""
     stack, spec = _prepare(env, consent=yes)
+    before = revisions(env) if check else {}
     _run(stack, spec, "up", *["--yes", "--skip-preview"] * yes, *["--refresh"] * refresh)
+    if check:
+        check_changed(env, before)
     example = next(iter(spec.models), "MODEL")
     progress.print(f"{env} is up. In a job: daskstack.connect({env!r}, {example!r})")
 
@@ -109,6 +113,10 @@ def _prepare(env: str, consent: bool = True, guard: bool = True) -> tuple[Pulumi
 def _run(stack: PulumiStack, spec: "StackSpec | None", command: str, *flags: str) -> None:
     needs_plugins = spec is None or spec.target != "local"
     if status := stack.run(command, "--suppress-outputs", *flags, needs_plugins=needs_plugins):
-        raise ToolError(
-            f"`pulumi {command}` ended with status {status}. Mend the cause above, and run it again."
-        )
+        advice = "Mend the cause above, and run it again."
+        if stack.is_locked():
+            advice = (
+                "Another command holds the stack's lock. Wait for it; or if it was killed, run "
+                f'`eval "$(daskstack shell-env {stack.env})"; pulumi cancel --stack {stack.env}`.'
+            )
+        raise ToolError(f"`pulumi {command}` ended with status {status}. {advice}")

@@ -27,12 +27,12 @@ def find_pulumi() -> Path:
 
 class PulumiStack:
     def __init__(self, project: Project, env: str) -> None:
-        self._project, self._env, self._pulumi = project, env, find_pulumi()
+        self._project, self.env, self._pulumi = project, env, find_pulumi()
         self._is_private = project.uses_private_state(env)
         self._settings = project.root / "stacks" / f"Pulumi.{env}.yaml"
 
     def variables(self, *, needs_plugins: bool) -> dict[str, str]:
-        variables = self._project.pulumi_variables(self._env, self._pulumi)
+        variables = self._project.pulumi_variables(self.env, self._pulumi)
         # The program and its providers run on this Python, whether or not it is activated.
         variables["PULUMI_PYTHON_CMD"] = sys.executable
         if not needs_plugins:
@@ -45,27 +45,31 @@ class PulumiStack:
 
     def exists(self) -> bool:
         if self._is_private:
-            return self._env in self._project.private_stacks()
-        result = self._project.query(self._env, self._pulumi, "stack", "history", "--page-size=1", self._flag)
+            return self.env in self._project.private_stacks()
+        result = self._project.query(self.env, self._pulumi, "stack", "history", "--page-size=1", self._flag)
         if result.returncode and "no stack named" not in result.stderr:
-            raise ToolError(f"Pulumi could not read the stack {self._env!r}: {result.stderr.strip()}")
+            raise ToolError(f"Pulumi could not read the stack {self.env!r}: {result.stderr.strip()}")
         return not result.returncode
 
     def create(self) -> None:
         if self._is_private:
             self._prepare_private_state()
-        result = self._project.query(self._env, self._pulumi, "stack", "init", "--no-select", self._flag)
+        result = self._project.query(self.env, self._pulumi, "stack", "init", "--no-select", self._flag)
         if result.returncode:
-            raise ToolError(f"Pulumi could not create the stack {self._env!r}: {result.stderr.strip()}")
+            raise ToolError(f"Pulumi could not create the stack {self.env!r}: {result.stderr.strip()}")
+
+    def is_locked(self) -> bool:
+        """Only known for private state. On other backends, Pulumi's own message names the lock."""
+        return self._is_private and any(self._project.state.glob(f".pulumi/locks/*/*/{self.env}/*.json"))
 
     def forget(self) -> None:
         """Remove an empty stack from private state: its history holds the keys, and nobody else needs it."""
         if not self._is_private:
             return
-        self._project.query(self._env, self._pulumi, "stack", "rm", "--yes", "--preserve-config", self._flag)
-        if self._env in self._project.private_stacks():
+        self._project.query(self.env, self._pulumi, "stack", "rm", "--yes", "--preserve-config", self._flag)
+        if self.env in self._project.private_stacks():
             return
-        for leftover in self._project.state.glob(f".pulumi/*/*/{self._env}.json.*"):
+        for leftover in self._project.state.glob(f".pulumi/*/*/{self.env}.json.*"):
             leftover.unlink()
         self._drop_unused_salt()
         has_secrets = any(
@@ -89,7 +93,7 @@ class PulumiStack:
 
     @property
     def _flag(self) -> str:
-        return f"--stack={self._env}"
+        return f"--stack={self.env}"
 
     def _prepare_private_state(self) -> None:
         make_untracked_folder(self._project.state.parent)

@@ -10,6 +10,7 @@ from rich.console import Console
 from daskstack.errors import DaskStackError
 
 Env = Annotated[str, typer.Argument(metavar="ENV", help="The environment, as in stacks/ENV.yaml.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name in the stack file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 StackName = Annotated[str | None, typer.Option("--stack", help="The DaskStack, if the program has several.")]
@@ -19,8 +20,8 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 progress = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
-def print_json(data: object) -> None:
-    print(json.dumps(data, indent=2))
+def print_json(data: object, *, one_line: bool = False) -> None:
+    print(json.dumps(data, indent=None if one_line else 2), flush=True)
 
 
 def require_consent(yes: bool, command: str) -> None:

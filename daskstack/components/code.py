@@ -20,6 +20,7 @@ def code_files() -> dict[str, bytes]:
         path.relative_to(_PACKAGE.parent).as_posix(): path
         for pattern in _SHIPPED
         for path in _PACKAGE.glob(pattern)
+        if path != _PACKAGE / "testing.py"
     }
     archive = io.BytesIO()
     # Not compressed, because zlib's builds differ in their output.

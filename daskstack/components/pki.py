@@ -30,7 +30,9 @@ def issue(seed: str, role: str, name: str, issued: float, validity: float) -> Cr
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key())
         return (
             x509.CertificateBuilder(authority_name, subject, key.public_key())
-            .serial_number(int.from_bytes(identifier.digest[:16], "big") + 1)
+            .serial_number(
+                int.from_bytes(identifier.digest[:16], "big") + (1 if is_authority else int(issued))
+            )
             .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
             .add_extension(_key_usage(is_authority=is_authority), critical=True)
             .add_extension(identifier, critical=False)
@@ -43,7 +45,8 @@ def issue(seed: str, role: str, name: str, issued: float, validity: float) -> Cr
         .not_valid_after(_NO_EXPIRY)
         .sign(authority_key, None)
     )
-    key = _key(seed, f"{role}/{name}/{int(issued)}")
+    # A renewal keeps the key, so that no process ever reads a certificate beside the wrong one.
+    key = _key(seed, f"{role}/{name}")
     start = datetime.fromtimestamp(int(issued), timezone.utc)
     both_ends = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
     certificate = (

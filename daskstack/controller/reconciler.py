@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
 from daskstack.controller import decisions
@@ -22,6 +23,7 @@ class Reconciler:
         self.model = model
         self.attention = Attention(absent_since=time.monotonic())
         self.report: Message = {}
+        self.worker_seconds: dict[str, float] = defaultdict(float)
         self._platform = platform
         self._scheduler: Channel | None = None
         self._listeners: set[asyncio.Event] = set()
@@ -82,8 +84,11 @@ class Reconciler:
             self.attention.request = request
             self.changed()
 
-    def tick(self) -> None:
-        """Some decisions turn on time alone, but none for a model that is asleep."""
+    def tick(self, seconds: float) -> None:
+        for unit in self.units:
+            if unit.instances:
+                self.worker_seconds[unit.name] += seconds * len(unit.instances)
+        # Some decisions turn on time alone, but none for a model that is asleep.
         if any(unit.replicas for unit in self.units):
             self.changed()
 

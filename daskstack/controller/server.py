@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, NoReturn
 
 from daskstack import contract
+from daskstack.controller import metrics
 from daskstack.controller.decisions import Request
+from daskstack.controller.limits import LONGEST_REQUEST, Limits
 from daskstack.controller.platform import Platform
 from daskstack.controller.reconciler import Reconciler
 from daskstack.controller.status import model_status
+from daskstack.renewal import follow_certificate
 from daskstack.wire import CONNECT_SECONDS, Channel, Credentials, Message
 
 logger = logging.getLogger(__name__)
 
-LONGEST_REQUEST = 256 * 2**10
 _TICK_SECONDS = 1
 
 
@@ -23,28 +27,35 @@ class Controller:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
         self._models: dict[str, Reconciler] = {}
+        self._limits = Limits()
+        self._metrics_port = 0
         platform.on_change = self._model_changed
 
     async def serve(
-        self, host: str | None, port: int, credentials: Credentials, on_ready: Callable[[], object]
+        self, host: str | None, ports: tuple[int, int], tls_folder: Path, on_ready: Callable[[], object]
     ) -> None:
+        """`ports` are those for control and for metrics."""
         await self._platform.start()
-        context = credentials.context(server=True)
-        async with await asyncio.start_server(
+        context = Credentials.read(tls_folder).context(server=True)
+        await asyncio.start_server(
             self._accept,
             host,
-            port,
+            ports[0],
             ssl=context,
             ssl_handshake_timeout=CONNECT_SECONDS,
             limit=LONGEST_REQUEST,
-        ):
-            logger.info("Serving %d models on port %d", len(self._models), port)
-            on_ready()
-            await _first_to_end(self._platform.watch(), self._tick())
+        )
+        scraped = await metrics.serve(host, ports[1], self.status)
+        self._metrics_port = scraped.sockets[0].getsockname()[1]
+        logger.info("Serving %d models on port %d", len(self._models), ports[0])
+        on_ready()
+        await _first_to_end(self._platform.watch(), self._tick(), follow_certificate(tls_folder, [context]))
 
     def status(self) -> dict[str, Message]:
         return {
-            name: model_status(model.units, model.report, attached=model.attention.request is not None)
+            name: model_status(
+                model.units, model.report, model.worker_seconds, attached=model.attention.request is not None
+            )
             for name, model in sorted(self._models.items())
         }
 
@@ -58,15 +69,18 @@ class Controller:
 
     async def _tick(self) -> NoReturn:
         while True:
+            began = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
             for model in self._models.values():
-                model.tick()
+                model.tick(time.monotonic() - began)
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer):
             try:
                 channel = Channel(reader, writer)
-                await self._answer(channel, await asyncio.wait_for(channel.receive(), CONNECT_SECONDS))
+                with self._limits.connection(channel.peer):
+                    await self._limits.pace(channel.peer)
+                    await self._answer(channel, await asyncio.wait_for(channel.receive(), CONNECT_SECONDS))
             except (OSError, asyncio.TimeoutError):
                 pass
             except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
@@ -76,7 +90,7 @@ class Controller:
         self._platform.refresh()
         operation, name = message["op"], message.get("model")
         if operation == "status":
-            await channel.send({"models": self.status()})
+            await channel.send({"models": self.status(), "metrics_port": self._metrics_port})
         elif operation not in ("wake", "attach"):
             await channel.send({"error": f"The controller does not know {operation!r}. Run `daskstack up`."})
         elif name not in self._models:
@@ -85,7 +99,7 @@ class Controller:
             with self._models[name].called():
                 # The client hangs up once it has connected, or has given up.
                 await _first_to_end(self._tell_progress(channel, self._models[name]), channel.receive())
-        elif (channel.peer_role, channel.peer_name) != (contract.MODEL, contract.certificate_name(name)):
+        elif channel.peer != (contract.MODEL, contract.certificate_name(name)):
             await channel.send({"error": f"only the scheduler of {name} may scale it"})
         else:
             model = self._models[name]
@@ -126,6 +140,7 @@ class Controller:
 
     async def _hear_demand(self, channel: Channel, model: Reconciler) -> NoReturn:
         while True:
+            await self._limits.pace(channel.peer)
             message = await channel.receive()
             workers = {str(group): int(count) for group, count in message["workers"].items()}
             request = Request(workers, frozenset(map(str, message["retire"])), bool(message["idle"]))

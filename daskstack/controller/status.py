@@ -1,10 +1,14 @@
 """A model's state, for people. Pure."""
 
+from collections.abc import Mapping
+
 from daskstack.supply import Unit
 from daskstack.wire import Message
 
 
-def model_status(units: list[Unit], report: Message, *, attached: bool) -> Message:
+def model_status(
+    units: list[Unit], report: Message, worker_seconds: Mapping[str, float], *, attached: bool
+) -> Message:
     """What the platform shows of a model, completed by what its scheduler reported."""
     scheduler = next((unit for unit in units if not unit.declaration.shape), None)
     is_on = bool(scheduler and scheduler.replicas)
@@ -22,10 +26,12 @@ def model_status(units: list[Unit], report: Message, *, attached: bool) -> Messa
                 "reason": str(unit.trouble() or ""),
             }
             limits = {"default": shape.default, "min": shape.min, "max": shape.max}
+            limits |= {"worker_seconds": round(worker_seconds.get(unit.name, 0))}
             groups[shape.name] = seen | report.get("groups", {}).get(shape.name, {}) | limits
     return {
         "state": "asleep" if not is_on else "awake" if attached else "waking",
         "reason": str(trouble or ""),
+        "revision": "-".join(sorted(unit.revision for unit in units)),
         "clients": report.get("clients", 0),
         "groups": dict(sorted(groups.items(), key=lambda item: (not item[1]["default"], item[0]))),
     }

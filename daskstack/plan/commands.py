@@ -62,6 +62,7 @@ def environment(plan: SchedulerPlan | GroupPlan, wiring: Wiring) -> dict[str, An
         contract.CODE_VARIABLE: wiring.archive,
         contract.CONTROLLER_VARIABLE: wiring.controller,
         contract.TLS_VARIABLE: wiring.tls_folder,
+        contract.ENV_VARIABLE: plan.env,
         contract.MODEL_VARIABLE: plan.model,
         "DASK_SCHEDULER_ADDRESS": wiring.scheduler,
     }

@@ -12,8 +12,8 @@ from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 
 # Pods come and go on the controller's word, and their nodes may take minutes. `up` waits for none.
 _NO_WAIT = {"pulumi.com/skipAwait": "true"}
+_MANAGED_PROMETHEUS = "gmp-system"
 _CONTROLLER_START_SECONDS = 600
-_METRICS_PORT = 8791
 _ROLE_IN_STACK = (contract.STACK_LABEL, contract.ROLE_LABEL)
 # Connects without the event loop, so that a task which holds the GIL leaves its worker ready.
 _WORKER_PROBE = {"tcpSocket": {"port": "http"}}
@@ -46,7 +46,33 @@ class Manifests:
         )
 
     def namespace(self) -> Manifest:
-        return {"metadata": {"name": self.stack.namespace}}
+        is_restricted = self.stack.spec.kubernetes.pod_security == "restricted"
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"} if is_restricted else None
+        return {"metadata": pods.without_empty(name=self.stack.namespace, labels=labels)}
+
+    def network_policy(self) -> Manifest:
+        """The stack's pods admit each other, and jobs only on the ports that clients use."""
+
+        def namespace(name: str) -> Manifest:
+            return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
+
+        def ports(*numbers: int) -> list[Manifest]:
+            return [{"protocol": "TCP", "port": number} for number in numbers]
+
+        ours = {"matchLabels": {contract.STACK_LABEL: self.stack.id}}
+        allowed = dict.fromkeys([self.stack.namespace, *self.stack.spec.kubernetes.allow_namespaces])
+        for_jobs = ports(
+            contract.CONTROLLER_PORT, contract.SCHEDULER_PORT, contract.HTTP_PORT, contract.METRICS_PORT
+        )
+        ingress = [
+            {"from": [{"podSelector": ours}]},
+            {"from": [namespace(name) for name in allowed], "ports": for_jobs},
+            {"from": [namespace(_MANAGED_PROMETHEUS)], "ports": ports(contract.METRICS_PORT)},
+        ]
+        return {
+            "metadata": self.metadata(self.stack.id),
+            "spec": {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress},
+        }
 
     def controller_account(self, plan: UnitPlan) -> Manifest:
         return {"metadata": self.metadata(plan.name)}
@@ -80,7 +106,7 @@ class Manifests:
                 self.stack.id,
             ],
             env=plan.settings.env | {contract.TLS_VARIABLE: TLS_FOLDER},
-            ports={"control": contract.CONTROLLER_PORT, "metrics": _METRICS_PORT},
+            ports={"control": contract.CONTROLLER_PORT, "metrics": contract.METRICS_PORT},
             probe={"tcpSocket": {"port": "control"}},
         )
         template["spec"] |= {
@@ -162,7 +188,7 @@ class Manifests:
                 "revisionHistoryLimit": 1,
                 "selector": {"matchLabels": {contract.UNIT_LABEL: plan.name}},
                 "strategy": strategy,
-                "template": template,
+                "template": pods.secure(template, self.stack.spec.kubernetes),
             },
         }
 

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from daskstack import contract
 from daskstack.plan.placement import GPU_RESOURCE
 from daskstack.plan.units import GroupPlan, UnitPlan
-from daskstack.spec import SecretRef, Toleration, Volume
+from daskstack.spec import KubernetesSpec, SecretRef, Toleration, Volume
 from daskstack.spec.units import format_bytes, format_cores
 from daskstack.spec.values import is_deferred
 
@@ -81,8 +81,24 @@ def template(
             automountServiceAccountToken=False,
             # Dask would read a Service's DASK_..._PORT variables as its own settings.
             enableServiceLinks=False,
+            # As a container's first process, Python would miss a SIGTERM that comes while it starts.
+            shareProcessNamespace=True,
         ),
     }
+
+
+def secure(template: Manifest, kubernetes: KubernetesSpec) -> Manifest:
+    """Meet the Pod Security Standard that the stack asks for."""
+    pod = template["spec"]
+    pod["securityContext"] = {"seccompProfile": {"type": "RuntimeDefault"}}
+    if kubernetes.pod_security == "restricted":
+        pod["securityContext"] |= {"runAsNonRoot": True, "runAsUser": kubernetes.run_as_user}
+        for container in pod["containers"]:
+            container["securityContext"] = {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            }
+    return template
 
 
 def literal(text: str) -> str:

@@ -42,6 +42,7 @@ class UnitPlan:
 
 @dataclass(frozen=True)
 class SchedulerPlan(UnitPlan):
+    env: str
     model: str
     idle_timeout: float
     starts_awake: bool
@@ -49,6 +50,7 @@ class SchedulerPlan(UnitPlan):
 
 @dataclass(frozen=True)
 class GroupPlan(UnitPlan):
+    env: str
     model: str
     shape: Shape
 
@@ -124,6 +126,7 @@ class StackPlan:
             settings=settings,
             pool=pool,
             placement=place(self._placements.get(pool or ""), settings),
+            env=self.env,
             model=model_name,
             idle_timeout=spec.idle_timeout,
             starts_awake=has_minimum or math.isinf(spec.idle_timeout),
@@ -144,6 +147,7 @@ class StackPlan:
             settings=settings,
             pool=group.pool,
             placement=place(self._placements.get(group.pool or ""), settings, group.gpus),
+            env=self.env,
             model=model_name,
             shape=_shape(group_name, group, default=default),
         )

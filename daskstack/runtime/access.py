@@ -61,7 +61,7 @@ class Access:
             self._tunnels = await Tunnels.open(self.outputs)
         return await self._tunnels.forward(address)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         if self._tunnels:
             await self._tunnels.close()
 
@@ -173,5 +173,5 @@ class Access:
         cause = (self._tunnels and self._tunnels.last_error) or error or "no answer"
         return ConnectError(
             f"Cannot reach the controller of {env!r} at {self.outputs.controller}: {cause}. "
-            f"Check that the stack is up, and that this is its cluster."
+            "Check that the stack is up in this cluster and, in a pod, its allow_namespaces."
         )

@@ -1,21 +1,25 @@
 """`connect`: a Dask client for one model of a stack."""
 
+import asyncio
 import os
 import warnings
-from typing import Any
+from typing import Any, get_args
 
 import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client, Security
+from distributed.versions import VersionMismatchWarning
 
-from daskstack.contract import MODEL_VARIABLE, NEWS_TOPIC
-from daskstack.errors import ConnectError, DaskStackError, UnknownModelError
+from daskstack.contract import ENVIRONMENT_TOPIC, MODEL_VARIABLE, NEWS_TOPIC
+from daskstack.errors import ConnectError, DaskStackError, UnknownModelError, suggest
 from daskstack.runtime.access import WAKE_SECONDS, Access, say
 from daskstack.runtime.client_hooks import distinct_keys, optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
+from daskstack.runtime.compatibility import Check, by_place, check_environments
 from daskstack.runtime.outputs import Outputs, Source, choose_stack, find_stacks
 from daskstack.wire import Credentials
 
+_ANSWER_SECONDS = 60
 _OPTIMIZERS = {"array_optimize": optimize_array, "bag_optimize": optimize_bag}
 _open_clients: set[str] = set()
 
@@ -26,6 +30,7 @@ def connect(
     *,
     outputs: Source | None = None,
     stack: str | None = None,
+    check: Check = "strict",
     timeout: float | str = WAKE_SECONDS,
     **client_options: Any,
 ) -> "StackClient":
@@ -37,11 +42,15 @@ def connect(
         outputs: a file from `daskstack outputs`, or its content. By default, the file that
             `DASKSTACK_OUTPUTS` names, or else the Pulumi stack of the current project.
         stack: the `DaskStack`'s name, where one program has several with this model.
+        check: "strict" raises where this Python or Dask cannot work with the model's, and warns of
+            other differences; "warn" only warns; "off" does neither.
         timeout: how long the scheduler may take to start.
         client_options: passed to `distributed.Client`, such as `asynchronous=True`.
     """
+    if check not in get_args(Check):
+        raise ConnectError(f"check={check!r} is not a choice. {suggest(check, get_args(Check))}")
     found, model = locate(env, model, outputs, stack)
-    return StackClient(found, model, parse_timedelta(timeout), **client_options)
+    return StackClient(found, model, check, parse_timedelta(timeout), **client_options)
 
 
 def locate(
@@ -80,8 +89,13 @@ class StackClient(Client):
 
     cluster: ModelHandle
 
-    def __init__(self, outputs: Outputs, model: str, wake_seconds: float, **options: Any) -> None:
+    def __init__(
+        self, outputs: Outputs, model: str, check: Check, wake_seconds: float, **options: Any
+    ) -> None:
         self._access, self._model, self._wake_seconds = Access(outputs), model, wake_seconds
+        self._check = check
+        # Our own check says the same more precisely, and is silent about what does no harm.
+        warnings.filterwarnings("ignore", category=VersionMismatchWarning, module="distributed.client")
         options = {"direct_to_workers": False} | options
         # The real address is known only once the controller has answered.
         super().__init__(outputs.controller, security=security_for(outputs.credentials), **options)
@@ -96,21 +110,22 @@ class StackClient(Client):
     async def _start(self, *args: Any, **kwargs: Any) -> Any:
         try:
             async with self._access.awake(self._model, self._wake_seconds) as address:
+                await self.rpc.start()
+                hello = await asyncio.wait_for(self.rpc(address).daskstack_hello(), _ANSWER_SECONDS)
+                self._check_environments(hello["environments"], self._check)
                 self._start_arg = address
                 await super()._start(*args, **kwargs)
-            self.cluster = await ModelHandle.attach(self, self._access, self._model)
-        except OSError as error:
+            self.cluster = await ModelHandle.attach(self, self._access, self._model, hello)
+        except (OSError, asyncio.TimeoutError) as error:
             await self._close()
-            raise ConnectError(
-                f"The scheduler of {self._model!r} is awake but unreachable: {error}"
-            ) from None
+            raise ConnectError(f"The scheduler of {self._model!r} is awake but silent: {error!r}") from None
         except BaseException:
-            await self._access.close()
+            await self._close()
             raise
         self._follow_news()
         _open_clients.add(self.id)
         dask.config.set({key: ours for key, ours in _OPTIMIZERS.items() if key not in dask.config.config})
-        for warning in await self.scheduler.daskstack_warnings():  # type: ignore[union-attr]
+        for warning in hello["warnings"]:
             warnings.warn(warning, RuntimeWarning, stacklevel=1)
         return self
 
@@ -137,7 +152,7 @@ class StackClient(Client):
             return
         try:
             async with self._access.awake(self._model, self._wake_seconds):
-                await super()._ensure_connected(timeout=min(timeout or 30, 30))
+                await super()._ensure_connected(timeout=_ANSWER_SECONDS)
         except DaskStackError as error:
             say(f"cannot reconnect, so this client is closed. {error}")
             await self._close()
@@ -152,7 +167,13 @@ class StackClient(Client):
             if not _open_clients and dask.config.config.get(key) is ours:
                 del dask.config.config[key]
         await super()._close(*args, **kwargs)
-        await self._access.close()
+        await self._access.aclose()
 
     def _follow_news(self) -> None:
         self.subscribe_topic(NEWS_TOPIC, lambda event: say(event[1]))
+        # By now there is no call to raise from.
+        check: Check = "off" if self._check == "off" else "warn"
+        self.subscribe_topic(ENVIRONMENT_TOPIC, lambda event: self._check_environments(event[1], check))
+
+    def _check_environments(self, environments: dict[str, Any], check: Check) -> None:
+        check_environments(self._access.outputs.env, self._model, by_place(environments), check)

@@ -33,12 +33,13 @@ class ModelHandle:
         self._holds: dict[str, tuple[int, int]] = {}
         self._in_order = asyncio.Lock()
         self._pending: set[asyncio.Task[Any]] = set()
-        self._dashboard_link: str | None = None
+        self.dashboard_link = ""
 
     @classmethod
-    async def attach(cls, client: Any, access: Access, model: str) -> "ModelHandle":
-        handle = cls(client, access, model, await client.scheduler.daskstack_groups())
-        await handle._find_dashboard(access.outputs.models.get(model))
+    async def attach(cls, client: Any, access: Access, model: str, hello: Message) -> "ModelHandle":
+        handle = cls(client, access, model, hello["groups"])
+        host, port = split_address(await access.reach(hello["http"]))
+        handle.dashboard_link = f"http://{host}:{port}/status"
         return handle
 
     @property
@@ -52,10 +53,6 @@ class ModelHandle:
     @property
     def loop(self) -> Any:
         return self._client.loop
-
-    @property
-    def dashboard_link(self) -> str | None:
-        return self._dashboard_link
 
     @property
     def scheduler_info(self) -> Any:
@@ -185,12 +182,6 @@ class ModelHandle:
                 raise WorkerTimeoutError(
                     f"After {seconds:g} s, the group {name!r} has {has}: {state['reason']}"
                 )
-
-    async def _find_dashboard(self, address: str | None) -> None:
-        port = self._client._scheduler_identity.get("services", {}).get("dashboard")
-        if port and address:
-            host, port = split_address(await self._access.reach(f"tls://{split_address(address)[0]}:{port}"))
-            self._dashboard_link = f"http://{host}:{port}/status"
 
     def __await__(self) -> Generator[Any, None, "ModelHandle"]:
         yield from ()

@@ -31,4 +31,4 @@ async def control(outputs: Outputs, model: str, timeout: float = WAKE_SECONDS) -
     except OSError as error:
         raise ConnectError(f"Lost the scheduler of {model!r}: {error}") from None
     finally:
-        await access.close()
+        await access.aclose()

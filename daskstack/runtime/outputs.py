@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from daskstack import contract
 from daskstack.contract import OUTPUTS_VARIABLE
 from daskstack.errors import StackNotUpError, UnknownModelError, suggest
 from daskstack.runtime.project import Project
@@ -66,6 +67,8 @@ class Outputs:
 def find_stacks(env: str | None, source: Source | None = None) -> list[Outputs]:
     """The outputs of every DaskStack of an environment: from `source`, the variable, or Pulumi."""
     source = source if source is not None else os.environ.get(OUTPUTS_VARIABLE) or None
+    if source is None and contract.ENV_VARIABLE in os.environ and env in (None, own_stack().env):
+        return [own_stack()]
     if source is None and env is None:
         raise StackNotUpError(
             f"Name an environment, as in connect('prod', 'prophet'), or set {OUTPUTS_VARIABLE}."
@@ -86,6 +89,20 @@ def find_stacks(env: str | None, source: Source | None = None) -> list[Outputs]:
     if source is not None and env is not None and stacks[0].env != env.rpartition("/")[2]:
         raise StackNotUpError(f"{origin} is for the environment {stacks[0].env!r}, and not for {env!r}.")
     return stacks
+
+
+def own_stack() -> Outputs:
+    """In a task, or a job of `daskstack run`: the stack that this process is part of."""
+    variables = os.environ
+    return Outputs(
+        env=variables[contract.ENV_VARIABLE],
+        name=variables[contract.ENV_VARIABLE],
+        target="kubernetes" if "KUBERNETES_SERVICE_HOST" in variables else "local",
+        controller=variables[contract.CONTROLLER_VARIABLE],
+        models={variables[contract.MODEL_VARIABLE]: variables["DASK_SCHEDULER_ADDRESS"]},
+        credentials=Credentials.read(Path(variables[contract.TLS_VARIABLE])),
+        document={},
+    )
 
 
 def choose_stack(stacks: list[Outputs], model: str | None, name: str | None = None) -> Outputs:

@@ -9,7 +9,7 @@ from daskstack.spec.gke import GkeSpec, within
 from daskstack.spec.pools import SYSTEM_POOL, PoolSpec, system_pool
 from daskstack.spec.section import Conflict, Section
 from daskstack.spec.settings import PodSettings
-from daskstack.spec.values import DnsLabel, FiniteSeconds, Name, PositiveCount, Text
+from daskstack.spec.values import DnsLabel, FiniteSeconds, Name, PositiveCount, Text, UserId
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, ModelSpec, SchedulerSpec
 
 
@@ -18,6 +18,10 @@ class KubernetesSpec(Section):
     create_namespace: bool = True
     kubeconfig: Text | None = None
     context: Text | None = None
+    pod_security: Literal["baseline", "restricted"] = "baseline"
+    run_as_user: UserId = 1001
+    network_policy: bool = True
+    allow_namespaces: list[DnsLabel] = []
 
 
 class CertificatesSpec(Section):

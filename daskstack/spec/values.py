@@ -125,6 +125,7 @@ PositiveCount = Annotated[
     BeforeValidator(_not_boolean),
     WithJsonSchema({"type": "integer", "minimum": 1}),
 ]
+UserId = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_boolean)]
 Cores = Annotated[float, BeforeValidator(parse_cores)]
 Memory = Annotated[int, BeforeValidator(parse_memory)]
 Seconds = Annotated[

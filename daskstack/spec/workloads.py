@@ -69,7 +69,9 @@ class ControllerSpec(PodSettings):
 
 
 _check_python = matching(r"3\.[1-9][0-9](\.[0-9]+)?", "a Python that Dask runs on. Write it like 3.12")
-_check_requirement = matching(r"[^-\s][^\n\r]*", "a requirement. Write it like prophet or numpy<2")
+_check_requirement = matching(
+    r"[^-<>=!~\s][^\n\r]*", "a requirement. Write it like prophet, and quote one with a comma: 'numpy>=1,<2'"
+)
 
 
 def _python(value: object) -> str:

@@ -12,7 +12,7 @@ from distributed import Client, Security
 import daskstack
 from daskstack.components import pki
 from daskstack.runtime.client import security_for
-from daskstack.wire import split_address
+from daskstack.wire import Credentials, split_address
 from tests.support import tasks
 from tests.support.waiting import until, until_equal
 
@@ -121,6 +121,26 @@ def test_a_second_up_changes_nothing_and_restarts_nothing(stack):
     plain = stack.run("sh", "-c", f"{exports}\npulumi up -s dev --yes --skip-preview --expect-no-changes")
     assert "unchanged" in plain.stdout
     assert pids(stack) == before
+
+
+def test_a_renewal_reaches_running_processes_without_a_restart(stack):
+    def served(address):
+        with socket.create_connection(split_address(address)) as raw, context.wrap_socket(raw) as connection:
+            return connection.getpeercert()["notAfter"]
+
+    context = Credentials(
+        *(stack.outputs["daskstack"]["tls"][key] for key in ("ca", "cert", "key"))
+    ).context()
+    with stack.connect("prophet") as client:
+        addresses = [stack.outputs["daskstack"]["controller"], client.scheduler.address, *client.nthreads()]
+        before, old_expiry, kept = pids(stack), set(map(served, addresses)), client.scatter("kept")
+        stack.up(STACK | {"certificates": {"validity": "10d"}})
+        until(
+            lambda: old_expiry.isdisjoint(map(served, addresses)),
+            "every process to serve the new certificate",
+        )
+        assert kept.result() == "kept" and set(pids(stack)) <= set(before)
+    assert "The certificates expire in 10 days" in stack.cli("status", "dev").stdout
 
 
 def test_a_bad_file_changes_nothing_and_shows_no_traceback(stack):

@@ -54,6 +54,6 @@ def status(workspace):
         try:
             return (await access.ask({"op": "status"}))["models"]
         finally:
-            await access.close()
+            await access.aclose()
 
     return asyncio.run(ask())

@@ -8,6 +8,7 @@ import pulumi
 from pulumi_kubernetes import Provider
 from pulumi_kubernetes.apps.v1 import Deployment
 from pulumi_kubernetes.core.v1 import ConfigMap, Namespace, Secret, Service, ServiceAccount
+from pulumi_kubernetes.networking.v1 import NetworkPolicy
 from pulumi_kubernetes.rbac.v1 import Role, RoleBinding
 
 from daskstack import contract
@@ -50,15 +51,20 @@ class KubernetesSite(Site):
             immutable=True,
             opts=self._options(parent),
         )
+        self.network_policy = None
+        if plan.spec.kubernetes.network_policy:
+            self.network_policy = NetworkPolicy(
+                plan.id, **self._manifests.network_policy(), opts=self._options(parent)
+            )
         self.controller_address = self._manifests.controller_address
         self.controller = self._add_controller(plan.controller())
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
         certificate = self._certificate(plan, contract.MODEL, plan.model, parent)
-        manifest = self._manifests.scheduler(plan, self._mounts(plan, certificate, parent))
+        manifest = self._manifests.scheduler(plan, self._mounts(plan, parent))
         return SchedulerParts(
             address=self._manifests.scheduler_address(plan.model),
-            workload=self._scaled_deployment(plan, manifest, parent),
+            workload=self._scaled_deployment(plan, manifest, certificate, parent),
             certificate=certificate,
             service=Service(plan.name, **self._manifests.scheduler_service(plan), opts=self._options(parent)),
         )
@@ -66,8 +72,8 @@ class KubernetesSite(Site):
     def add_group(
         self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
     ) -> pulumi.Resource:
-        manifest = self._manifests.group(plan, self._mounts(plan, scheduler.certificate, parent))
-        return self._scaled_deployment(plan, manifest, parent)
+        manifest = self._manifests.group(plan, self._mounts(plan, parent))
+        return self._scaled_deployment(plan, manifest, scheduler.certificate, parent)
 
     def access(self) -> dict[str, Any]:
         spec = self._plan.spec.kubernetes
@@ -120,30 +126,40 @@ class KubernetesSite(Site):
         certificate = self._certificate(plan, contract.CONTROLLER, contract.CONTROLLER, self._parent)
         deployment: pulumi.Resource = Deployment(
             plan.name,
-            **manifests.controller(plan, self._mounts(plan, certificate, self._parent)),
-            opts=self._options(self._parent, self.account, self.binding, *self._prerequisites(plan)),
+            **manifests.controller(plan, self._mounts(plan, self._parent)),
+            opts=self._options(
+                self._parent, self.account, self.binding, certificate, *self._prerequisites(plan)
+            ),
         )
         return deployment
 
     def _scaled_deployment(
-        self, plan: UnitPlan, manifest: dict[str, Any], parent: pulumi.Resource
+        self, plan: UnitPlan, manifest: dict[str, Any], certificate: pulumi.Resource, parent: pulumi.Resource
     ) -> pulumi.Resource:
         controller_owns_the_count = pulumi.ResourceOptions(ignore_changes=["spec.replicas"])
-        after = self._options(parent, *self._prerequisites(plan))
+        after = self._options(parent, certificate, *self._prerequisites(plan))
         options = pulumi.ResourceOptions.merge(after, controller_owns_the_count)
         deployment: pulumi.Resource = Deployment(plan.name, **manifest, opts=options)
         return deployment
 
     def _certificate(self, plan: UnitPlan, role: str, name: str, parent: pulumi.Resource) -> Any:
-        files = self._authority.issue(role, name).apply(lambda credentials: credentials.files())
-        return self._secret(f"{plan.name}-tls", files, parent)
+        return Secret(
+            f"{plan.name}-tls",
+            metadata=self._manifests.metadata(self._certificate_name(plan.name)),
+            string_data=self._authority.issue(role, name).apply(lambda credentials: credentials.files()),
+            opts=self._options(parent),
+        )
 
-    def _secret(self, name: str, data: pulumi.Input[Any], parent: pulumi.Resource) -> Any:
-        metadata = self._manifests.metadata(None)
-        return Secret(name, metadata=metadata, string_data=data, immutable=True, opts=self._options(parent))
+    def _certificate_name(self, owner: str) -> str:
+        """Only a new authority changes it, and so restarts pods. They take up a renewal as they run."""
+        return f"{owner}-tls-{self._plan.spec.certificates.generation}"
 
-    def _mounts(self, plan: UnitPlan, certificate: Any, parent: pulumi.Resource) -> Mounts:
-        return Mounts(_name_of(self.code), _name_of(certificate), self._deferred_env(plan, parent))
+    def _mounts(self, plan: UnitPlan, parent: pulumi.Resource) -> Mounts:
+        owner = (
+            self._plan.object_name(plan.model, role="scheduler") if isinstance(plan, GroupPlan) else plan.name
+        )
+        # As plain text: were it the Secret's output, Pulumi would replace Deployments along with the Secret.
+        return Mounts(_name_of(self.code), self._certificate_name(owner), self._deferred_env(plan, parent))
 
     def _deferred_env(self, plan: UnitPlan, parent: pulumi.Resource) -> dict[str, Any]:
         """Entries for variables that are outputs. Secret ones go through a Secret, not the pod's spec."""
@@ -160,7 +176,10 @@ class KubernetesSite(Site):
             return is_secret.apply(lambda secret: if_secret if secret else if_plain)
 
         hidden = {name: by_secrecy(value, value, "") for name, value in values.items()}
-        holder = _name_of(self._secret(f"{plan.name}-env", hidden, parent))
+        metadata, options = self._manifests.metadata(None), self._options(parent)
+        holder = _name_of(
+            Secret(f"{plan.name}-env", metadata=metadata, string_data=hidden, immutable=True, opts=options)
+        )
         return {
             name: by_secrecy(
                 value,

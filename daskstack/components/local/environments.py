@@ -27,9 +27,7 @@ def with_dask(packages: list[str]) -> list[str]:
 
 def build_environment(environment: Path, python: str, packages: list[str], project: str) -> None:
     try:
-        _uv(
-            "venv", "--no-project", "--clear", "--python", _find_python(python), str(environment), cwd=project
-        )
+        _uv("venv", "--no-project", "--clear", "--python", find_python(python), str(environment), cwd=project)
         target = str(interpreter(environment))
         # Compiled now, or the first worker would spend its start on it.
         _uv("pip", "install", "--compile-bytecode", "--python", target, "--", *packages, cwd=project)
@@ -38,7 +36,7 @@ def build_environment(environment: Path, python: str, packages: list[str], proje
         raise ToolError(f"{error}\nCheck the model's `local` section: Python {python}, {packages}.") from None
 
 
-def _find_python(python: str) -> str:
+def find_python(python: str) -> str:
     if python == f"{sys.version_info.major}.{sys.version_info.minor}":
         return sys.executable
     try:

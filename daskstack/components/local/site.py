@@ -125,7 +125,14 @@ class LocalSite(Site):
         return self._files(f"{name}-tls", files, parent)
 
     def _revision(self, certificate: Files) -> pulumi.Output[str]:
-        return pulumi.Output.unsecret(pulumi.Output.all(self.code.files, certificate.files).apply(_digest))
+        """Changes with the code and the authority. Running processes take up a renewal by themselves."""
+
+        def digest(known: list[Any]) -> str:
+            return _digest(
+                [known[0], [pem for name, pem in known[1].items() if name.endswith(contract.CA_FILE)]]
+            )
+
+        return pulumi.Output.unsecret(pulumi.Output.all(self.code.files, certificate.files).apply(digest))
 
     def _files(self, name: str, files: pulumi.Input[Mapping[str, str]], parent: pulumi.Resource) -> Files:
         return Files(name, self._root | {"files": files}, self._options(parent))

@@ -95,6 +95,9 @@ def _container_trouble(container: Object) -> Trouble | None:
     waiting = state.get("waiting", {})
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
     ended = _last_ending(container)
+    if "executable file not found" in message + ended.get("message", ""):
+        advice = "this image lacks `dask` or `python` on its PATH. Install dask and distributed in it."
+        return Trouble("fatal", "StartError", advice)
     if reason == "CrashLoopBackOff" or state.get("terminated", {}).get("exitCode"):
         ending = f"status {ended.get('exitCode')}"
         if ended.get("reason") == OUT_OF_MEMORY:

@@ -1,6 +1,8 @@
 """A stack's Deployments and pods, as units and instances."""
 
 import asyncio
+import hashlib
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Collection
@@ -76,6 +78,8 @@ class KubernetesPlatform(Platform):
         if declaration:
             blocked = diagnosis.read_replica_failure(deployment)
             self._units[name] = Unit(name, declaration, deployment["spec"]["replicas"], blocked=blocked)
+            template = json.dumps(deployment["spec"]["template"], sort_keys=True)
+            self._units[name].revision = hashlib.sha256(template.encode()).hexdigest()[:12]
             self._unit_names[declaration.model][name] = None
             self._update(name)
         elif gone := self._units.pop(name, None):

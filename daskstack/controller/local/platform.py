@@ -100,7 +100,7 @@ class LocalPlatform(Platform):
     def _declare(self, name: str, recipe: Recipe) -> str:
         declaration = Declaration.from_json(recipe.declaration)
         unit = self._units.setdefault(name, Unit(name, declaration, len(self._replicas.get(name, ()))))
-        unit.declaration, self._recipes[name] = declaration, recipe
+        unit.declaration, unit.revision, self._recipes[name] = declaration, recipe.revision, recipe
         return declaration.model
 
     def _tend(self, name: str) -> None:

@@ -81,6 +81,11 @@ class Process:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGTERM)
 
+    def stop(self, grace: float) -> None:
+        self.terminate()
+        self._wait(grace)
+        self.kill()
+
     def kill(self) -> None:
         """End the whole group, and forget it."""
         if self.child or self._is_locked():
@@ -88,10 +93,13 @@ class Process:
                 os.killpg(self.pid, signal.SIGKILL)
         if self.child:
             self.child.wait()
-        deadline = time.monotonic() + _KILL_SECONDS
+        self._wait(_KILL_SECONDS)
+        self.record.unlink(missing_ok=True)
+
+    def _wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         while self.is_running() and time.monotonic() < deadline:
             time.sleep(0.01)
-        self.record.unlink(missing_ok=True)
 
     def _is_locked(self) -> bool:
         try:

@@ -1,0 +1,47 @@
+"""Stock Dask on this machine, started with the arguments and TLS of a daskstack model, less the agent."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from daskstack.controller.local.layout import Layout, Recipe
+
+
+@contextlib.contextmanager
+def stock_twin(stack: Any, model: str, workers: dict[str, int], security: Any) -> Iterator[Any]:
+    units = Layout(Path(stack.outputs["daskstack"]["local"]["folder"])).units
+    address = stack.outputs["daskstack"]["models"][model]["address"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        old_port, port = address.rpartition(":")[2], str(probe.getsockname()[1])
+    names = [
+        f"dev-{model}-scheduler",
+        *(f"dev-{model}-{group}-worker" for group, count in workers.items() for _ in range(count)),
+    ]
+    processes = []
+    try:
+        for name in names:
+            recipe = Recipe.read(units / f"{name}.json")
+            command = [
+                part.replace(old_port, port) if part in (old_port, address) else part
+                for part in recipe.command
+            ]
+            del command[command.index("--preload") : command.index("--preload") + 2]
+            quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            processes.append(
+                subprocess.Popen(command, env=os.environ | recipe.environment, cwd=sys.prefix, **quiet)
+            )
+        client: Any
+        with Client(address.replace(old_port, port), security=security, set_as_default=False) as client:
+            client.wait_for_workers(sum(workers.values()))
+            yield client
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

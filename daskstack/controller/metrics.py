@@ -1,0 +1,66 @@
+"""The stack's figures in Prometheus' text format, on a port of their own."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+
+from daskstack.wire import CONNECT_SECONDS, Message
+
+# Name, type, help, and the figure in a group's status.
+_GROUP_METRICS = (
+    ("daskstack_demand_workers", "gauge", "Workers that the group's work calls for.", "demand"),
+    ("daskstack_wanted_workers", "gauge", "Workers that the group should have.", "wanted"),
+    ("daskstack_starting_workers", "gauge", "Workers that have yet to join.", "starting"),
+    ("daskstack_running_workers", "gauge", "Workers that take work.", "running"),
+    ("daskstack_draining_workers", "gauge", "Workers on their way out.", "draining"),
+    ("daskstack_waiting_tasks", "gauge", "Ready tasks that have not started.", "waiting_tasks"),
+    (
+        "daskstack_worker_start_seconds",
+        "gauge",
+        "Recent time from wanting a worker to having it.",
+        "start_seconds",
+    ),
+    ("daskstack_drains_total", "counter", "Drains completed since the scheduler started.", "drains"),
+    (
+        "daskstack_worker_seconds_total",
+        "counter",
+        "Time that the group's workers have existed.",
+        "worker_seconds",
+    ),
+)
+
+
+def render(models: Mapping[str, Message]) -> str:
+    """Names need no escaping: the spec allows no quote, backslash or line break in them."""
+    lines = [
+        "# HELP daskstack_model_awake Whether the model has a scheduler.",
+        "# TYPE daskstack_model_awake gauge",
+    ]
+    lines += [
+        f'daskstack_model_awake{{model="{name}"}} {int(one["state"] != "asleep")}'
+        for name, one in models.items()
+    ]
+    for metric, kind, meaning, figure in _GROUP_METRICS:
+        lines += [f"# HELP {metric} {meaning}", f"# TYPE {metric} {kind}"]
+        lines += [
+            f'{metric}{{model="{name}",group="{group}"}} {state.get(figure, 0)}'
+            for name, model in models.items()
+            for group, state in model["groups"].items()
+        ]
+    return "\n".join(lines) + "\n"
+
+
+async def serve(host: str | None, port: int, status: Callable[[], Mapping[str, Message]]) -> asyncio.Server:
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        malformed = (OSError, EOFError, asyncio.LimitOverrunError, asyncio.TimeoutError)
+        with contextlib.closing(writer), contextlib.suppress(*malformed):
+            request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), CONNECT_SECONDS)
+            is_scrape = request.startswith(b"GET /metrics")
+            body = render(status()).encode() if is_scrape else b""
+            head = f"HTTP/1.1 {'200 OK' if is_scrape else '404 Not Found'}\r\nContent-Length: {len(body)}\r\n"
+            writer.write(
+                f"{head}Content-Type: text/plain; version=0.0.4\r\nConnection: close\r\n\r\n".encode() + body
+            )
+            await asyncio.wait_for(writer.drain(), CONNECT_SECONDS)
+
+    return await asyncio.start_server(answer, host, port)

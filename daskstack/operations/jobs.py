@@ -1,0 +1,224 @@
+"""Running a script beside a model's scheduler: as a Kubernetes Job, or as a local process."""
+
+import asyncio
+import base64
+import contextlib
+import copy
+import secrets
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from daskstack import contract
+from daskstack.controller.local.layout import Layout, Recipe, inherited_environment
+from daskstack.controller.local.processes import Process
+from daskstack.errors import ConnectError, DaskStackError, StackNotUpError, printable
+from daskstack.runtime.access import WAKE_SECONDS
+from daskstack.runtime.outputs import Outputs
+
+if TYPE_CHECKING:
+    from daskstack.operations.pods import Namespace, Object
+
+Tell = Callable[[str], None]
+
+_SCRIPT_FOLDER = "/opt/daskstack/job"
+_LARGEST_SCRIPT = 900_000
+_POLL_SECONDS = 0.25
+_GRACE_SECONDS = 5
+# Long enough to read the log of a detached job on the next working day.
+_KEPT_SECONDS = 3 * 86400
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    script: Path
+    arguments: list[str]
+    cores: float
+    memory: int
+    detach: bool
+
+
+async def run(outputs: Outputs, job: Job, tell: Tell) -> int:
+    """The script's exit status. Cancelling this ends the job."""
+    if outputs.kubernetes:
+        return await _run_in_cluster(outputs, job, tell)
+    return await _run_here(Layout(Path(outputs.document["local"]["folder"])), job, tell)
+
+
+async def _run_here(layout: Layout, job: Job, tell: Tell) -> int:
+    recipes = {path.stem: Recipe.read(path) for path in layout.units.glob("*-scheduler.json")}
+    unit = next(
+        (
+            name
+            for name, one in recipes.items()
+            if contract.Declaration.from_json(one.declaration).model == job.model
+        ),
+        None,
+    )
+    if unit is None:
+        raise StackNotUpError(f"The files of the model {job.model!r} are gone. Run `daskstack up`.")
+    recipe, name = recipes[unit], f"job-{secrets.token_hex(3)}"
+    log = layout.log(unit, name)
+    command = [
+        recipe.command[0],
+        recipe.environment[contract.CODE_VARIABLE],
+        "job",
+        str(job.script),
+        *job.arguments,
+    ]
+    # Recorded like the stack's other processes, so that `destroy` ends it too.
+    process = Process.start(
+        layout.run / name,
+        command,
+        inherited_environment() | recipe.environment,
+        str(Path.cwd()),
+        log,
+        notes={},
+    )
+    if job.detach:
+        tell(f"Started {name}. Its output is in {log}, and in `daskstack logs`.")
+        return 0
+    try:
+        with log.open("rb") as output:
+            while True:
+                is_running = process.is_running()
+                sys.stdout.buffer.write(output.read())
+                sys.stdout.flush()
+                if not is_running:
+                    break
+                await asyncio.sleep(_POLL_SECONDS / 5)
+    finally:
+        process.stop(_GRACE_SECONDS)
+        log.unlink(missing_ok=True)
+    assert process.child is not None
+    return process.child.returncode
+
+
+async def _run_in_cluster(outputs: Outputs, job: Job, tell: Tell) -> int:
+    from daskstack.operations.pods import Namespace
+    from daskstack.plan.names import label_value
+
+    script = job.script.read_bytes()
+    if len(script) > _LARGEST_SCRIPT:
+        raise DaskStackError(f"{job.script} is over {_LARGEST_SCRIPT:,} bytes. Put its bulk into the image.")
+    namespace = await Namespace.open(outputs)
+    labels = {contract.MODEL_LABEL: label_value(job.model), contract.ROLE_LABEL: "scheduler"}
+    schedulers = await namespace.find("deployments", labels)
+    if not schedulers:
+        raise StackNotUpError(
+            f"The namespace {namespace.name} has no model {job.model!r}. Run `daskstack up`."
+        )
+    manifest = job_manifest(schedulers[0], job)
+    name, is_left_running = manifest["metadata"]["name"], False
+    try:
+        created = await namespace.call("POST", "jobs", manifest)
+        files = {"binaryData": {"script.py": base64.b64encode(script).decode()}}
+        metadata = manifest["metadata"] | {"ownerReferences": [_owner(created, "batch/v1", "Job")]}
+        await namespace.call("POST", "configmaps", {"metadata": metadata, **files})
+        # Made suspended, since a pod that starts before its script exists waits for a retry.
+        merge = {"Content-Type": "application/merge-patch+json"}
+        await namespace.call("PATCH", f"jobs/{name}", {"spec": {"suspend": False}}, headers=merge)
+        pod = await _started_pod(namespace, name, tell)
+        if is_left_running := job.detach:
+            tell(
+                f"Started the Job {name}. Follow it with `daskstack logs {outputs.env} {job.model} --follow`."
+            )
+            return 0
+        return await _follow(namespace, pod, tell)
+    finally:
+        if not is_left_running:
+            with contextlib.suppress(ConnectError):
+                removal = namespace.call("DELETE", f"jobs/{name}", params={"propagationPolicy": "Background"})
+                await asyncio.shield(removal)
+
+
+def job_manifest(scheduler: "Object", job: Job) -> "Object":
+    """The scheduler's own pod, with its image, variables, volumes and identity, but running the script."""
+    from daskstack.plan.pods import CODE_FOLDER, literal
+    from daskstack.spec.units import format_bytes, format_cores
+
+    name = f"{scheduler['metadata']['name'].removesuffix('-scheduler')}-job-{secrets.token_hex(3)}"
+    template = copy.deepcopy(scheduler["spec"]["template"])
+    labels = template["metadata"]["labels"] | {contract.ROLE_LABEL: "job", contract.UNIT_LABEL: name}
+    template["metadata"]["labels"] = labels
+    pod = template["spec"] | {"restartPolicy": "Never", "terminationGracePeriodSeconds": _GRACE_SECONDS}
+    pod["volumes"].append({"name": "daskstack-job", "configMap": {"name": name}})
+    container = next(one for one in pod["containers"] if one["name"] == contract.CONTAINER)
+    for unused in ("ports", "readinessProbe"):
+        container.pop(unused, None)
+    launcher = ["python", f"{CODE_FOLDER}/{contract.CODE_ARCHIVE}", "job", f"{_SCRIPT_FOLDER}/script.py"]
+    container["args"] = [*launcher, *map(literal, job.arguments)]
+    memory = {"memory": format_bytes(job.memory)}
+    container["resources"] = {"requests": {"cpu": format_cores(job.cores), **memory}, "limits": memory}
+    container["volumeMounts"].append({"name": "daskstack-job", "mountPath": _SCRIPT_FOLDER, "readOnly": True})
+    return {
+        # Owned by the scheduler, so that `destroy` takes a detached job with it.
+        "metadata": {
+            "name": name,
+            "labels": labels,
+            "ownerReferences": [_owner(scheduler, "apps/v1", "Deployment")],
+        },
+        "spec": {
+            "suspend": True,
+            "backoffLimit": 0,
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": template | {"spec": pod},
+        },
+    }
+
+
+def _owner(owner: "Object", version: str, kind: str) -> "Object":
+    return {"apiVersion": version, "kind": kind, **{key: owner["metadata"][key] for key in ("name", "uid")}}
+
+
+async def _started_pod(namespace: "Namespace", job: str, tell: Tell) -> str:
+    from daskstack.controller.kubernetes.diagnosis import read_pod
+
+    told = ""
+    for _ in range(int(WAKE_SECONDS / _POLL_SECONDS)):
+        for pod in await namespace.find("pods", {contract.UNIT_LABEL: job}):
+            if pod["status"]["phase"] != "Pending":
+                return str(pod["metadata"]["name"])
+            instance = read_pod(pod)
+            if trouble := instance and instance.trouble:
+                if trouble.outlook == "fatal":
+                    raise ConnectError(printable(f"The job cannot start. {trouble}"))
+                if str(trouble) != told:
+                    tell(printable(f"Waiting for the job's pod: {(told := str(trouble))}"))
+            break
+        else:
+            events = await namespace.call(
+                "GET", "events", params={"fieldSelector": f"involvedObject.name={job}"}
+            )
+            if refusals := [one["message"] for one in events["items"] if one["reason"] == "FailedCreate"]:
+                raise ConnectError(printable(f"The job's pod was refused: {refusals[-1]}"))
+        await asyncio.sleep(_POLL_SECONDS)
+    raise ConnectError(f"The job's pod did not start in {WAKE_SECONDS} s. {told}")
+
+
+async def _follow(namespace: "Namespace", pod: str, tell: Tell) -> int:
+    """Reads the log again if the stream breaks, since the job goes on without it."""
+    latest = ""
+    while True:
+        since: dict[str, Any] = {"sinceTime": latest} if latest else {}
+        shown_until = latest
+        with contextlib.suppress(ConnectError):
+            async for line in namespace.log(pod, follow="true", timestamps="true", **since):
+                stamp, _, text = line.partition(" ")
+                if stamp > shown_until:
+                    latest = stamp
+                    print(text, flush=True)
+        status = (await namespace.call("GET", f"pods/{pod}"))["status"]
+        for container in status.get("containerStatuses", []):
+            if container["name"] == contract.CONTAINER and (ended := container["state"].get("terminated")):
+                if ended.get("reason") == "OOMKilled":
+                    tell("The job ran out of memory. Give it more with --memory.")
+                return int(ended["exitCode"])
+        if status["phase"] == "Failed":
+            raise ConnectError(
+                printable(f"The job's pod was ended: {status.get('message', 'no reason given')}")
+            )
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,100 @@
+"""Reading the logs of a stack's pods, or of its local processes."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from daskstack.contract import CONTAINER, GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, Declaration
+from daskstack.controller.local.layout import CONTROLLER, Layout, Recipe
+from daskstack.errors import ConnectError
+from daskstack.runtime.outputs import Outputs
+
+# Takes a line's source, and the line.
+Show = Callable[[str, str], None]
+
+_POLL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Query:
+    """Without a model, the controller's log."""
+
+    model: str | None
+    group: str | None
+    tail: int
+    follow: bool
+
+
+async def read(outputs: Outputs, query: Query, show: Show) -> None:
+    if outputs.kubernetes:
+        await _read_pods(outputs, query, show)
+    else:
+        await _read_files(Layout(Path(outputs.document["local"]["folder"])), query, show)
+
+
+async def _read_pods(outputs: Outputs, query: Query, show: Show) -> None:
+    from daskstack.operations.pods import Namespace
+    from daskstack.plan.names import label_value
+
+    namespace = await Namespace.open(outputs)
+    names = {MODEL_LABEL: query.model, GROUP_LABEL: query.group}
+    labels = {key: label_value(name) for key, name in names.items() if name} or {ROLE_LABEL: "controller"}
+    readers: dict[tuple[str, int], asyncio.Task[None]] = {}
+
+    async def copy(pod: str, source: str, **options: Any) -> None:
+        with contextlib.suppress(ConnectError):  # it may have gone meanwhile
+            async for line in namespace.log(pod, **options):
+                show(source, line)
+
+    tail = {"tailLines": query.tail}
+    while True:
+        for pod in await namespace.find("pods", labels):
+            name = pod["metadata"]["name"]
+            for container in pod["status"].get("containerStatuses", []):
+                run = container["restartCount"]
+                if container["name"] != CONTAINER or (name, run) in readers:
+                    continue
+                if run and "waiting" not in container["state"] and (name, run - 1) not in readers:
+                    await copy(name, f"{name} (crashed)", previous="true", **tail)
+                if "waiting" not in container["state"] or container.get("lastState"):
+                    readers[name, run] = asyncio.create_task(copy(name, name, follow=query.follow, **tail))
+                    if not query.follow:
+                        await readers[name, run]
+        if not query.follow:
+            return
+        tail = {}  # whatever starts from now on is shown whole
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _read_files(layout: Layout, query: Query, show: Show) -> None:
+    positions: dict[Path, int] = {}
+    tail: int | None = query.tail
+    while True:
+        for log in sorted(
+            log for unit in _units(layout, query) for log in (layout.logs / unit).glob("*.log")
+        ):
+            with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
+                file.seek(positions.get(log, 0))
+                for line in deque(file, maxlen=tail):
+                    show(log.stem, line.decode(errors="replace").rstrip("\n"))
+                positions[log] = file.tell()
+        if not query.follow:
+            return
+        tail = None
+        await asyncio.sleep(_POLL_SECONDS / 4)
+
+
+def _units(layout: Layout, query: Query) -> list[str]:
+    if query.model is None:
+        return [CONTROLLER]
+    units = []
+    for path in layout.units.glob("*.json"):
+        declaration = Declaration.from_json(Recipe.read(path).declaration)
+        group = declaration.shape and declaration.shape.name
+        if declaration.model == query.model and query.group in (None, group):
+            units.append(path.stem)
+    return units

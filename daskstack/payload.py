@@ -1,0 +1,129 @@
+"""The arguments and results of calls by name, in a form that any Python can read: never a pickle.
+
+A payload is the length of a JSON document, that document, and the attachments that it refers to.
+"""
+
+import ast
+import datetime
+import json
+import sys
+from typing import Any
+
+from daskstack.errors import PayloadError
+
+_TAG = "$daskstack"
+_LENGTH_BYTES = 8
+_ALLOWED = "JSON values, bytes, dates, NumPy arrays, and pandas or Arrow tables"
+
+
+def encode(value: object) -> bytes:
+    attachments: list[Any] = []
+    try:
+        document = json.dumps([_describe(value, attachments), [len(one) for one in attachments]]).encode()
+    except RecursionError:
+        raise PayloadError("The value contains itself, or is nested too deeply.") from None
+    return b"".join([len(document).to_bytes(_LENGTH_BYTES, "big"), document, *attachments])
+
+
+def decode(payload: bytes) -> Any:
+    view = memoryview(payload)
+    position = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "big")
+    description, lengths = json.loads(bytes(view[_LENGTH_BYTES:position]))
+    attachments = []
+    for length in lengths:
+        attachments.append(view[position : position + length])
+        position += length
+    try:
+        return _build(description, attachments)
+    except ImportError as error:
+        raise PayloadError(f"Reading this value needs {error.name}, which is not installed here.") from None
+
+
+def _describe(value: Any, attachments: list[Any]) -> Any:
+    def attach(kind: str, data: Any, **details: Any) -> dict[str, Any]:
+        attachments.append(data)
+        return {_TAG: kind, "attachment": len(attachments) - 1, **details}
+
+    # A value of a library's type means that the library is loaded, so none is imported here.
+    numpy, pandas, arrow = (sys.modules.get(name) for name in ("numpy", "pandas", "pyarrow"))
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+        if value.dtype.hasobject or isinstance(value, numpy.ma.MaskedArray):
+            raise PayloadError(
+                "An array of Python objects, or with a mask, cannot be sent. Use a data frame."
+            )
+        flat = numpy.ascontiguousarray(value).reshape(-1).view("u1")
+        dtype = repr(numpy.lib.format.dtype_to_descr(value.dtype))
+        return attach("array", flat, dtype=dtype, shape=value.shape, scalar=isinstance(value, numpy.generic))
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [_describe(item, attachments) for item in value]
+    if isinstance(value, dict):
+        if all(isinstance(key, str) for key in value) and _TAG not in value:
+            return {key: _describe(item, attachments) for key, item in value.items()}
+        if all(key is None or isinstance(key, int | float | str) for key in value):
+            return {_TAG: "map", "items": _describe(list(value.items()), attachments)}
+        raise PayloadError("A dictionary's keys must be text or numbers.")
+    if isinstance(value, bytes | bytearray | memoryview):
+        return attach("bytes", bytes(value))
+    if isinstance(value, datetime.date):
+        return {_TAG: "datetime" if isinstance(value, datetime.datetime) else "date", "text": _iso(value)}
+    if pandas and isinstance(value, pandas.Series):
+        return attach("series", _to_arrow(value.to_frame("values")), name=_describe(value.name, attachments))
+    if pandas and isinstance(value, pandas.DataFrame):
+        return attach("frame", _to_arrow(value))
+    if arrow and isinstance(value, arrow.Table):
+        return attach("table", _to_arrow(value))
+    raise PayloadError(f"A {type(value).__qualname__} cannot be sent by name. Use {_ALLOWED}.")
+
+
+def _iso(moment: datetime.date) -> str:
+    if isinstance(moment, datetime.datetime):
+        return moment.isoformat(timespec="microseconds")
+    return moment.isoformat()
+
+
+def _to_arrow(table: Any) -> memoryview:
+    try:
+        import pyarrow
+    except ImportError:
+        raise PayloadError("Sending a data frame needs pyarrow, which is not installed here.") from None
+    sink = pyarrow.BufferOutputStream()
+    try:
+        table = table if isinstance(table, pyarrow.Table) else pyarrow.Table.from_pandas(table)
+    except (pyarrow.ArrowException, ValueError) as error:
+        raise PayloadError(f"This data frame does not fit Arrow's types: {error}") from None
+    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue())
+
+
+def _build(description: Any, attachments: list[memoryview]) -> Any:
+    if isinstance(description, list):
+        return [_build(item, attachments) for item in description]
+    if not isinstance(description, dict):
+        return description
+    kind = description.get(_TAG)
+    if kind is None:
+        return {key: _build(item, attachments) for key, item in description.items()}
+    if kind == "map":
+        return dict(_build(description["items"], attachments))
+    if kind in ("date", "datetime"):
+        return getattr(datetime, kind).fromisoformat(description["text"])
+    data = attachments[description["attachment"]]
+    if kind == "bytes":
+        return bytes(data)
+    if kind == "array":
+        import numpy
+
+        dtype = numpy.lib.format.descr_to_dtype(ast.literal_eval(description["dtype"]))
+        # A copy, so that it is aligned and can be written to.
+        array = numpy.frombuffer(data, dtype).reshape(description["shape"]).copy()
+        return array[()] if description["scalar"] else array
+    import pyarrow
+
+    table = pyarrow.ipc.open_stream(data).read_all()
+    if kind == "table":
+        return table
+    frame = table.to_pandas().copy()
+    return frame["values"].rename(_build(description["name"], attachments)) if kind == "series" else frame

@@ -1,0 +1,223 @@
+"""Growing, shrinking and healing on real pods."""
+
+import json
+import logging
+import os
+import time
+
+import pytest
+from distributed import Event
+
+import daskstack
+from tests.support import tasks
+from tests.support.waiting import until, until_equal
+
+GROUPS = {
+    "cpu": {"pool": "cpu", "memory": "1Gi", "max": 4, "idle_timeout": "10m"},
+    "highmem": {"pool": "highmem", "memory": "100Gi", "max": 2, "idle_timeout": "10m"},
+    "late": {"pool": "late", "cpu": 20, "memory": "1Gi", "max": 6},
+    "missing": {"image": "localhost:9/no-such-image:1", "start_timeout": "8s", "pool": "cpu"},
+    "misnamed": {"image": "localhost:9/UPPER:1", "pool": "cpu"},
+    "huge": {"memory": "32Ti", "start_timeout": "5s"},
+    "crashing": {"worker_args": ["--worker-class", "no_such_module.Worker"], "pool": "cpu"},
+}
+MODELS = {
+    **{name: {"groups": ["cpu", "highmem"]} for name in ("s2", "s3", "s5", "s6", "heal", "outage", "roll")},
+    "s7": {"groups": ["late"]},
+    "s8": {"groups": ["cpu", "missing", "misnamed", "huge", "crashing"]},
+    "small": {"groups": {"cpu": {"memory": "300Mi"}}},
+}
+
+
+@pytest.fixture(scope="module")
+def stack(module_workspace, cluster, module_namespace):
+    file = cluster.stack(module_namespace, groups=GROUPS, models=MODELS)
+    file["pools"]["late"] = {}
+    file["scheduler"]["idle_timeout"] = "1s"
+    module_workspace.up(file)
+    module_workspace.file = file
+    return module_workspace
+
+
+@pytest.fixture
+def kubectl(cluster, module_namespace):
+    return lambda *arguments, **options: cluster.kubectl(module_namespace, *arguments, **options)
+
+
+@pytest.fixture
+def pods(cluster, module_namespace):
+    return lambda model, group: set(
+        cluster.get(module_namespace, "pods", f"daskstack/model={model},daskstack/group={group}")
+    )
+
+
+def scale_and_wait(client, count, group="cpu"):
+    client.cluster.scale(count, group=group)
+    client.cluster.wait_for_workers(count, group=group, timeout=180)
+
+
+def test_s2_shrinking_one_group_keeps_the_others_pods(stack, pods):
+    with stack.connect("s2") as client:
+        scale_and_wait(client, 2, "highmem")
+        scale_and_wait(client, 4)
+        cpu, highmem = pods("s2", "cpu"), pods("s2", "highmem")
+        values = client.scatter(list(range(40)))
+        client.cluster.scale(1)
+        until(lambda: len(pods("s2", "cpu")) == 1, "three pods to go")
+        assert pods("s2", "cpu") < cpu and pods("s2", "highmem") == highmem
+        assert client.gather(values) == list(range(40))
+
+
+def test_s3_scattered_values_survive_and_the_last_holder_stays(stack, pods, caplog):
+    with stack.connect("s3") as client, caplog.at_level(logging.WARNING, "daskstack"):
+        scale_and_wait(client, 4)
+        values = client.scatter(list(range(600)))
+        client.cluster.scale(1)
+        until(lambda: len(pods("s3", "cpu")) == 1, "one pod to be left")
+        client.cluster.scale(0)
+        until(lambda: "of results are still wanted" in caplog.text, "the caller to be told")
+        assert client.gather(values) == list(range(600))
+        del values
+        until(lambda: not pods("s3", "cpu"), "the last pod to go with its results")
+
+
+def test_s5_a_drained_pod_takes_no_work_while_its_deletion_is_delayed(stack, pods, kubectl, module_namespace):
+    role = json.loads(kubectl("get", "role", "dev-controller", "-o", "json"))
+    watching_only = [rule | {"verbs": ["list", "watch"]} for rule in role["rules"]]
+
+    def set_rules(rules):
+        kubectl("patch", "role", "dev-controller", "--type=merge", "-p", json.dumps({"rules": rules}))
+
+    def may_scale():
+        account = f"--as=system:serviceaccount:{module_namespace}:dev-controller"
+        return kubectl("auth", "can-i", "patch", "pods", account, check=False).strip() == "yes"
+
+    with stack.connect("s5") as client:
+        scale_and_wait(client, 2)
+        set_rules(watching_only)
+        try:
+            until(lambda: not may_scale(), "the controller to lose its rights")
+            client.cluster.scale(1)
+            until_equal(lambda: client.cluster.groups()["cpu"]["draining"], 1)
+            ran_on = {
+                pod
+                for _ in range(20)
+                for pod in client.gather(client.map(tasks.instance, range(20), pure=False))
+            }
+            assert len(ran_on) == 1 and len(pods("s5", "cpu")) == 2
+        finally:
+            set_rules(role["rules"])
+        until_equal(lambda: pods("s5", "cpu"), ran_on)
+
+
+def test_s6_a_deleted_pod_hands_over_its_value_and_no_task_is_blamed(stack, pods, kubectl):
+    with stack.connect("s6") as client:
+        scale_and_wait(client, 1)
+        (first,) = pods("s6", "cpu")
+        value, gate = client.scatter("irreplaceable"), Event()
+        backlog = client.map(tasks.blocked, [gate] * 20, range(20), resources={"MEMORY": 1})
+        until(
+            lambda: any(client.run(lambda dask_worker: len(dask_worker.state.executing)).values()), "a task"
+        )
+        holder = set(client.who_has([value])[value.key])
+        kubectl("delete", "pod", first, "--wait=false")
+        until(lambda: set(client.who_has([value])[value.key]) - holder, "the value to reach the successor")
+        gate.set()
+        # The one that was running finished where it was.
+        assert [name[-5:] for name in client.gather(backlog)].count(first[-5:]) == 1
+        until(lambda: first not in pods("s6", "cpu"), "the pod to end well within its grace period")
+        assert value.result() == "irreplaceable"
+        assert (
+            client.run_on_scheduler(
+                lambda dask_scheduler: sum(t.suspicious for t in dask_scheduler.tasks.values())
+            )
+            == 0
+        )
+
+
+def test_s7_workers_arrive_with_late_nodes_and_lost_pods_without_a_second_request(
+    stack, pods, kubectl, testbed
+):
+    labels = {"cloud.google.com/gke-nodepool": "late"}
+    with stack.connect("s7") as client:
+        try:
+            client.cluster.scale(2)
+            until(
+                lambda: "Unschedulable" in client.cluster.groups()["late"]["reason"],
+                "pods to wait for a node",
+            )
+            client.cluster.scale(4)
+            testbed.add_node("late1", labels=labels)
+            until_equal(lambda: tasks.running(client)["late"], 3)
+            client.cluster.scale(6)
+            kubectl("delete", "pod", min(tasks.instances(client, "late").values()), "--force")
+            testbed.add_node("late2", labels=labels)
+            until_equal(lambda: (tasks.running(client)["late"], len(pods("s7", "late"))), (6, 6))
+        finally:
+            client.cluster.scale(0)
+            for node in ("late1", "late2"):
+                if node in testbed.kubectl("get", "nodes"):
+                    testbed.remove_node(node)
+
+
+def test_s8_a_waiting_caller_gets_the_pods_own_reason(stack, pods, caplog):
+    reasons = {
+        "missing": "ErrImagePull|ImagePullBackOff",
+        "misnamed": "InvalidImageName",
+        "huge": "Unschedulable.*Insufficient memory",
+        "crashing": "(?s)CrashLoopBackOff.*No module named 'no_such_module'",
+    }
+    with stack.connect("s8") as client, caplog.at_level(logging.WARNING, "daskstack"):
+        futures = {group: client.submit(abs, -1, workers=[group]) for group in reasons}
+        for group, reason in reasons.items():
+            with pytest.raises(daskstack.WorkerStartError, match=reason):
+                futures[group].result()
+        assert "huge: 0 of 1 workers, 1 task waiting: Unschedulable" in caplog.text
+        until(lambda: not any(pods("s8", group) for group in reasons), "the broken pods to go")
+
+
+def test_an_out_of_memory_kill_is_reported_with_the_limit(stack):
+    with (
+        stack.connect("small") as client,
+        pytest.raises(daskstack.OutOfMemoryError, match="limit is 300.00 MiB"),
+    ):
+        client.submit(lambda: len(b"x" * 2**30)).result()
+
+
+def test_workers_rejoin_a_new_scheduler_without_a_restart(stack, cluster, module_namespace, kubectl):
+    with stack.connect("heal") as client:
+        scale_and_wait(client, 1)
+        pod = client.submit(tasks.instance).result()
+        for _ in range(3):
+            lost = client.submit(time.sleep, 600, pure=False)
+            kubectl("delete", "pod", "-l", "daskstack/model=heal,daskstack/role=scheduler")
+            until(lost.cancelled, "the client to notice")
+            until_equal(lambda: client.status, "running")
+            assert client.submit(tasks.instance, pure=False).result() == pod
+        assert (
+            cluster.get(module_namespace, "pods")[pod]["status"]["containerStatuses"][0]["restartCount"] == 0
+        )
+
+
+def test_an_api_outage_and_a_killed_controller_only_delay_scaling(stack, testbed, kubectl):
+    with stack.connect("outage") as client:
+        assert client.submit(tasks.group).result() == "cpu"
+        testbed.stop_api_server()
+        try:
+            needs_scaling = client.submit(tasks.group, workers=["highmem"])
+            assert client.submit(os.getpid, pure=False).result()
+        finally:
+            testbed.start_api_server()
+        assert needs_scaling.result() == "highmem"
+        kubectl("delete", "pod", "-l", "daskstack/role=controller", "--force")
+        scale_and_wait(client, 2)
+
+
+def test_a_new_worker_image_rolls_out_without_losing_a_value(stack, cluster, pods):
+    with stack.connect("roll") as client:
+        scale_and_wait(client, 2)
+        old, values = pods("roll", "cpu"), client.scatter(list(range(50)))
+        stack.file["models"]["roll"] = {"groups": {"cpu": {"image": cluster.image_v2}, "highmem": {}}}
+        stack.up(stack.file)
+        until(lambda: not old & pods("roll", "cpu"), "the old pods to go")
+        assert client.gather(values) == list(range(50))

@@ -1,0 +1,106 @@
+"""The controller's view of Kubernetes, against a server that misbehaves as a real one rarely does on cue."""
+
+import asyncio
+import json
+
+import pytest
+from tornado import httpserver, netutil, web
+
+from daskstack.controller.kubernetes import diagnosis
+from daskstack.controller.kubernetes.api import Api, Mirror
+
+
+def pod(name):
+    return {"metadata": {"name": name, "resourceVersion": "7"}}
+
+
+def test_a_mirror_survives_an_expired_watch_throttling_and_a_rotated_token(tmp_path):
+    token = tmp_path / "token"
+    token.write_text("first")
+
+    def line(kind, item):
+        return json.dumps({"type": kind, "object": item}) + "\n"
+
+    def listing(*names, more=""):
+        return json.dumps(
+            {"items": list(map(pod, names)), "metadata": {"resourceVersion": "5", "continue": more}}
+        )
+
+    script = [
+        (200, listing("a", more="page-2")),
+        (200, listing("b")),
+        (200, line("ADDED", pod("c")) + line("ERROR", {"code": 410})),
+        (429, "too many requests"),
+        (401, "token expired"),
+        (200, listing("c", "d")),
+        (200, line("DELETED", pod("c"))),
+    ]
+    tokens, seen = [], {}
+
+    async def follow():
+        done = asyncio.Event()
+
+        class Scripted(web.RequestHandler):
+            async def get(self):
+                if not script:
+                    done.set()
+                    return
+                tokens.append(self.request.headers["Authorization"])
+                status, body = script.pop(0)
+                if status == 401:
+                    token.write_text("second")
+                self.set_status(status)
+                self.set_header("Retry-After", "0")
+                for half in (body[:9], body[9:]):
+                    self.write(half)
+                    await self.flush()
+
+        (socket,) = netutil.bind_sockets(0, "127.0.0.1")
+        server = httpserver.HTTPServer(web.Application([(".*", Scripted)]))
+        server.add_socket(socket)
+        api = Api(f"http://127.0.0.1:{socket.getsockname()[1]}", "dask", token, None)
+        mirror = Mirror(api, "pods", {}, lambda item, exists: seen.update({item["metadata"]["name"]: exists}))
+        await mirror.start()
+        following = asyncio.create_task(mirror.follow())
+        await done.wait()
+        following.cancel()
+        server.stop()
+
+    asyncio.run(follow())
+    assert seen == {"a": False, "b": False, "c": False, "d": True}
+    assert tokens == ["Bearer first"] * 5 + ["Bearer second"] * 2
+
+
+UNSCHEDULABLE = {
+    "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3"}]
+}
+
+
+def waiting(reason, message=""):
+    return {
+        "containerStatuses": [{"name": "dask", "state": {"waiting": {"reason": reason, "message": message}}}]
+    }
+
+
+@pytest.mark.parametrize(
+    ("status", "event", "outlook", "reason"),
+    [
+        (UNSCHEDULABLE, None, "capacity", "Unschedulable"),
+        (UNSCHEDULABLE, "TriggeredScaleUp", "progress", "TriggeredScaleUp"),
+        (UNSCHEDULABLE, "FailedScaleUp", "capacity", "FailedScaleUp"),
+        (waiting("ContainerCreating"), "Pulling", "progress", "Pulling"),
+        (waiting("ContainerCreating"), "FailedMount", "failing", "FailedMount"),
+        (waiting("ErrImagePull", "dial tcp: i/o timeout"), "Pulling", "failing", "ErrImagePull"),
+        (waiting("ErrImagePull", "prophet:0.9: not found"), "Pulling", "fatal", "ErrImagePull"),
+        (
+            waiting("CreateContainerConfigError", 'secret "db" not found'),
+            None,
+            "failing",
+            "CreateContainerConfigError",
+        ),
+    ],
+)
+def test_a_pending_pod_is_explained_in_the_platforms_words(status, event, outlook, reason):
+    instance = diagnosis.read_pod(pod("worker") | {"status": status | {"phase": "Pending"}})
+    trouble = diagnosis.explain(instance, diagnosis.read_event({"reason": event})).trouble
+    assert (trouble.outlook, trouble.reason) == (outlook, reason)

@@ -1,0 +1,262 @@
+"""Demand, targets, holds and retirement, on a fake clock."""
+
+import math
+import random
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daskstack.agent import routes
+from daskstack.agent.demand import Load, estimate_duration, workers_needed
+from daskstack.agent.forecast import Capacity, Step, ready_times
+from daskstack.agent.holds import Hold, Holds
+from daskstack.agent.policy import Bounds, StartTimer, Target
+from daskstack.agent.retirement import Member, cheaper_home, choose_leavers, room
+from daskstack.agent.waits import Narrator, Wait
+from daskstack.contract import Declaration, Shape
+from daskstack.controller.decisions import ABSENCE_SECONDS, Attention, Request, sizes
+from daskstack.errors import ScaleError
+from daskstack.runtime import sizing
+from daskstack.supply import Trouble, Unit
+
+GIB = 2**30
+CPU = Shape("cpu", default=True, cores=2, threads=2, memory=6 * GIB, resources={"MEMORY": 6 * GIB}, max=50)
+HIGHMEM = Shape("highmem", cores=8, threads=8, memory=100 * GIB, resources={"MEMORY": 100 * GIB}, max=4)
+GPU = Shape("gpu", cores=4, memory=24 * GIB, gpus=1, resources={"MEMORY": 24 * GIB, "GPU": 1}, max=4)
+SHAPES = {shape.name: shape for shape in (CPU, HIGHMEM, GPU)}
+
+
+def need(shape, count, seconds, *, resources=(), serving=0, start=60, stored=0):
+    load = Load()
+    load.add(count, routes.share(resources, shape), seconds)
+    return workers_needed(shape, load, Load(), serving=serving, stored_bytes=stored, start_seconds=start)
+
+
+def test_demand_follows_backlog_durations_and_what_a_worker_admits():
+    assert need(CPU, 0, 1) == 0
+    assert need(CPU, 10_000, 0.001) == 1
+    assert need(CPU, 10_000, None) == 2
+    assert need(CPU, 600, 2) == 10
+    assert need(CPU, 6, 3600) == 3
+    assert need(HIGHMEM, 3, 3600) == 1
+    assert need(HIGHMEM, 3, 3600, resources=(("MEMORY", 70e9),)) == 3
+    assert need(CPU, 8, 0.1, serving=4) == 4
+
+
+def test_memory_pressure_adds_workers_only_while_there_is_work():
+    assert need(CPU, 50, 0.01, serving=2, stored=11 * GIB) == 4
+    assert need(CPU, 0, 0.01, serving=2, stored=11 * GIB) == 0
+
+
+def test_a_task_that_outlasts_its_kind_raises_the_estimate():
+    assert [estimate_duration(*known) for known in ((-1, 0), (-1, 5), (10, 5), (0.1, 30))] == [
+        None,
+        10,
+        10,
+        60,
+    ]
+
+
+@pytest.mark.parametrize(("load_seconds", "expected"), [(1, [0, 91, 92]), (3600, [0, 3690, 3691])])
+def test_the_forecast_adds_the_start_of_each_stage_to_the_work_ahead(load_seconds, expected):
+    steps = {
+        "load": Step("cpu", 1, load_seconds, []),
+        "infer": Step("gpu", 1, 1, ["load"]),
+        "reduce": Step("highmem", 1, 1, ["infer"]),
+    }
+    capacities = dict.fromkeys(SHAPES, Capacity(1, 90))
+    assert [ready for _, _, ready in ready_times(["reduce"], steps.get, capacities)] == expected
+
+
+def test_s4_starting_pods_count_as_supply_and_nothing_shrinks_before_a_quiet_window():
+    target, arrivals, backlog, history = Target(), [], 0.0, []
+    for now in range(900):
+        backlog += 4 * (now < 400 and now % 20 == 0)
+        serving = sum(arrival <= now for arrival in arrivals)
+        load = Load()
+        load.add(math.ceil(backlog), 1, 10)
+        needed = workers_needed(CPU, load, Load(), serving=serving, stored_bytes=0, start_seconds=90)
+        wanted = target.update(needed, Bounds(0, 50), 60, now)
+        arrivals = (arrivals + [now + 90] * wanted)[:wanted]
+        backlog = max(backlog - serving / 10, 0)
+        history.append((needed, wanted))
+    assert max(wanted for _, wanted in history) <= 5
+    for now, (_, wanted) in enumerate(history):
+        assert wanted >= max(needed for needed, _ in history[max(now - 59, 0) : now + 1])
+    assert history[-1] == (0, 0)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_simulated_group_keeps_its_invariants(seed):
+    """Random demand, start delays and lost pods, through the scheduler's and the controller's decisions."""
+    dice = random.Random(seed)
+    low = dice.choice([0, 0, 1, 2])
+    shape = replace(
+        CPU,
+        threads=dice.randint(1, 4),
+        min=low,
+        max=low + dice.randint(1, 12),
+        idle_timeout=dice.choice([10, 60]),
+    )
+    scheduler, group = Unit("scheduler", Declaration("model"), 1), Unit("group", Declaration("model", shape))
+    target, timer = Target(), StartTimer()
+    seconds, slowest = dice.choice([1, 5, 40]), dice.choice([2, 30, 120])
+    pods, queue, submitted, finished, history = (
+        [],
+        [],
+        0,
+        0,
+        [],
+    )  # a pod is [arrival, its tasks' seconds left]
+    for now in range(20_000):
+        if now < 600 and dice.random() < 0.02:
+            queue += [seconds] * (burst := dice.randint(1, 25))
+            submitted += burst
+        if now < 600 and pods and dice.random() < 0.01:
+            queue += [seconds] * len(pods.pop(dice.randrange(len(pods)))[1])
+        serving = [pod for pod in pods if pod[0] <= now]
+        for _, running in serving:
+            finished += running.count(1)
+            running[:] = [left - 1 for left in running if left > 1]
+            while queue and len(running) < shape.threads:
+                running.append(queue.pop())
+        load = Load()
+        load.add(
+            len(queue) + sum(len(pod[1]) for pod in pods), 1 / shape.threads, seconds if finished else None
+        )
+        needed = workers_needed(
+            shape, load, Load(), serving=len(serving), stored_bytes=0, start_seconds=timer.seconds
+        )
+        wanted = target.update(needed, Holds().bounds(shape, []), shape.idle_timeout, now)
+        timer.update(wanted, len(serving), now)
+        replicas = sizes([scheduler, group], Attention(Request({"cpu": wanted})), now)["group"]
+        # Busy pods drain before they go.
+        pods.sort(key=lambda pod: (not pod[1], pod[0]))
+        pods = [pod for index, pod in enumerate(pods) if index < replicas or pod[1]]
+        pods += [[now + dice.randint(1, slowest), []] for _ in range(replicas - len(pods))]
+        history.append(replicas)
+
+        assert shape.min <= replicas <= shape.max and len(pods) <= shape.max
+        assert replicas or not load.tasks
+        if now and replicas < history[-2]:
+            assert min(history[max(now - int(shape.idle_timeout), 0) : now]) > replicas, "it flapped"
+        if now > 600 and finished == submitted and len(pods) == shape.min:
+            break
+    assert (finished, history[-1], len(pods)) == (submitted, shape.min, shape.min)
+
+
+def test_the_largest_ask_wins_and_a_silent_job_is_not_starved():
+    holds = Holds()
+    holds.set("a", "cpu", Hold(Bounds(2, 2)))
+    holds.set("operator", "cpu", Hold(Bounds(5, 5), expires=100))
+    assert holds.bounds(CPU, ["a"]) == Bounds(5, 5)
+    assert holds.bounds(CPU, ["a", "silent"]) == Bounds(5, 50)
+    assert holds.bounds(GPU, []) == Bounds(0, 4)
+    holds.expire(100)
+    assert holds.bounds(replace(CPU, min=3), ["a"]) == Bounds(3, 3)
+    holds.release("a")
+    assert not holds
+
+
+members = st.lists(
+    st.tuples(st.integers(0, 3), st.integers(0, 5 * GIB), st.booleans()), min_size=1, max_size=8
+)
+
+
+@given(members, st.integers(1, 8), st.integers(0, 8 * GIB))
+def test_leavers_results_always_fit_on_those_who_stay(drawn, surplus, elsewhere):
+    group = [
+        Member(f"w{i}", tasks, size, int(size > 0), size, "actor" * tied)
+        for i, (tasks, size, tied) in enumerate(drawn)
+    ]
+    surplus = min(surplus, len(group))
+    outcome = choose_leavers(CPU, group, surplus, elsewhere)
+    leaving = [member for member in group if member.name in outcome.leaving]
+    space = elsewhere + sum(room(CPU, member.stored_bytes) for member in group if member not in leaving)
+    assert sum(member.unique_bytes for member in leaving) <= space
+    assert not any(member.tie for member in leaving)
+    assert len(leaving) == surplus or outcome.reason
+
+
+def test_results_move_only_to_a_group_that_saves_money():
+    assert cheaper_home(GPU, 10 * GIB, SHAPES) == CPU
+    assert cheaper_home(HIGHMEM, GIB, SHAPES) == CPU
+    assert cheaper_home(HIGHMEM, 80 * GIB, SHAPES) is None
+    assert cheaper_home(CPU, 1, SHAPES) is None
+
+
+def test_a_wait_fails_only_without_workers_and_for_good_cause():
+    wait = Wait(GPU, serving=0, target=2, ceiling=4, tasks=3, seconds=10, trouble=None)
+    adding = replace(wait, trouble=Trouble("progress", "TriggeredScaleUp", "0->1"), seconds=300)
+    stockout = replace(wait, trouble=Trouble("capacity", "FailedScaleUp", "GCE out of resources"))
+    broken = replace(wait, trouble=Trouble("fatal", "InvalidImageName"))
+    assert str(adding) == "gpu: 0 of 2 workers, 3 tasks waiting: TriggeredScaleUp: 0->1"
+    assert [one.is_stalled for one in (wait, adding, stockout, broken)] == [False, False, True, True]
+    assert [bool(one.failure) for one in (wait, adding, stockout, broken)] == [False, False, False, True]
+    assert "out of resources" in replace(stockout, seconds=GPU.start_timeout).failure
+    assert not replace(broken, serving=1).failure
+
+
+def test_the_narrator_skips_quick_starts_and_reminds_of_long_waits():
+    narrator = Narrator()
+    assert [
+        now for now in range(100, 170) if narrator.should_tell("pulling" if now > 110 else "starting", now)
+    ] == [103, 111, 141]
+
+
+def test_the_controller_clamps_sleeps_and_does_not_pay_for_a_lost_scheduler_for_ever():
+    units = [Unit("s", Declaration("m", idle_timeout=60), 1), Unit("g", Declaration("m", GPU), 3)]
+    assert sizes(units, Attention(Request({"gpu": 99})), 0) == {"s": 1, "g": 4}
+    assert sizes(units, Attention(Request(idle=True)), 0) == {"s": 0, "g": 0}
+    assert sizes(units, Attention(Request(idle=True), callers=1), 0) == {"s": 1, "g": 3}
+    assert sizes(units, Attention(Request(idle=True), last_call=0), 1) == {"s": 1, "g": 3}
+    assert sizes(units, Attention(), ABSENCE_SECONDS - 1) == {"s": 1, "g": 3}
+    assert sizes(units, Attention(), ABSENCE_SECONDS) == {"s": 0, "g": 0}
+
+
+def test_amounts_round_up_to_workers_and_limits_down():
+    assert sizing.workers_for(CPU, None, cores=99) == 50
+    assert sizing.workers_for(HIGHMEM, None, memory="1 TB") == 10
+    assert sizing.workers_for(replace(GPU, gpus=2), None, gpus=3) == 2
+    assert sizing.workers_within(CPU, None, 5, None) == 2
+    assert sizing.spread(SHAPES, {"cpu": 0, "gpu": 2, "highmem": 0}, 3) == {"cpu": 1, "gpu": 2}
+    for wrong in (
+        {"count": -1},
+        {"count": "3"},
+        {"count": None, "memory": "lots"},
+        {"count": None, "gpus": 1},
+    ):
+        with pytest.raises(ScaleError):
+            sizing.workers_for(CPU, **wrong)
+
+
+shapes = st.lists(
+    st.tuples(st.integers(1, 200), st.integers(0, 2), st.integers(0, 2)), min_size=1, max_size=5
+)
+
+
+@given(shapes, st.integers(0, 220), st.integers(0, 2))
+def test_the_default_group_wins_then_the_smallest_and_a_gpu_only_if_needed(drawn, memory, gpus):
+    groups = {
+        f"g{i}": Shape(
+            f"g{i}",
+            i == 0,
+            memory=size,
+            gpus=count,
+            max=most,
+            resources={"MEMORY": size} | ({"GPU": count} if count else {}),
+        )
+        for i, (size, count, most) in enumerate(drawn)
+    }
+    asked = (("MEMORY", memory), *[("GPU", gpus)] * bool(gpus))
+    able = [one for one in groups.values() if one.memory >= memory and one.gpus >= gpus]
+    if any(one.default or not one.gpus for one in able):
+        able = [one for one in able if one.default or not one.gpus]
+    able = [one for one in able if one.max]
+    route = routes.choose(routes.Ask(resources=asked), groups)
+    assert bool(route.refusal) == (not able)
+    if able:
+        (chosen,) = (groups[name] for name in route.groups)
+        assert chosen.default if able[0].default else chosen.size == min(one.size for one in able)
