@@ -54,11 +54,14 @@ class Channel:
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
-        subject = dict(pair for names in writer.get_extra_info("peercert")["subject"] for pair in names)
+        certificate = writer.get_extra_info("peercert") or {}
+        subject = dict(pair for names in certificate.get("subject", ()) for pair in names)
         # The role and the name in the peer's certificate.
         self.peer: tuple[str, str] = subject.get("organizationalUnitName", ""), subject.get("commonName", "")
         # A peer whose node vanished never says goodbye.
         connection = writer.get_extra_info("socket")
+        if connection is None:
+            return  # closed already, as the next call will find
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in _KEEPALIVE.items():
             if hasattr(socket, option):

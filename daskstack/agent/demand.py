@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from daskstack.agent.timings import Timing
 from daskstack.contract import Shape
 
 # Tasks that nobody has timed may take a millisecond or an hour. This many workers go and find out.
 SCOUTS = 2
 # However fast workers start, a shorter backlog is not worth another.
 SHORTEST_HORIZON_SECONDS = 2
+SCHEDULER_SECONDS_PER_TASK = 0.001
 MEMORY_HIGH, MEMORY_TARGET = 0.7, 0.6
 
 
@@ -21,14 +23,16 @@ class Load:
     # Worker-seconds of the tasks whose duration is known, and the shares of those whose is not.
     seconds: float = 0
     untimed_shares: float = 0
+    evidence: float = 0
 
-    def add(self, count: float, share: float, duration: float | None) -> None:
+    def add(self, count: float, share: float, timing: Timing) -> None:
         self.tasks += math.ceil(count)
         self.shares += count * share
-        if duration is None:
+        self.evidence = max(self.evidence, timing.evidence)
+        if timing.seconds is None:
             self.untimed_shares += count * share
         else:
-            self.seconds += count * share * duration
+            self.seconds += count * share * timing.seconds
 
 
 def workers_needed(
@@ -42,7 +46,14 @@ def workers_needed(
         return 0
     horizon = max(start_seconds, SHORTEST_HORIZON_SECONDS)
     usable = _whole(ready.shares + upcoming.shares)
-    worth_starting = _whole((ready.seconds + upcoming.seconds) / horizon)
+    seconds, tasks = ready.seconds + upcoming.seconds, ready.tasks + upcoming.tasks
+    worth_starting = min(
+        _whole(seconds / horizon),
+        # More than these, the scheduler could not keep busy.
+        _whole(seconds / tasks / SCHEDULER_SECONDS_PER_TASK),
+        # One slow first call proves little, and seven seconds of running are enough for fifty workers.
+        SCOUTS + int(max(ready.evidence, upcoming.evidence) ** 2),
+    )
     scouts = min(_whole(ready.untimed_shares), SCOUTS)
     # The horizon limits growth only: a worker that is here and has work stays.
     occupied = min(_whole(ready.shares), serving)
@@ -52,14 +63,6 @@ def workers_needed(
             needed, min(_whole(stored_bytes / (MEMORY_TARGET * shape.memory)), serving + ready.tasks)
         )
     return needed
-
-
-def estimate_duration(average: float, longest_running: float) -> float | None:
-    """Dask's average is negative until a task of the kind has finished."""
-    if longest_running > max(average, 0):
-        # A task that has outlasted all that is known is, at a guess, half done.
-        return 2 * longest_running
-    return average if average >= 0 else None
 
 
 def _whole(workers: float) -> int:

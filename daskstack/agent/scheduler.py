@@ -55,7 +55,7 @@ class Agent(SchedulerPlugin):
         self._crashes = Crashes(self.fleet, self._tell_clients)
         self._tls_folder, self._context = tls_folder, Credentials.read(tls_folder).context()
         self._link = Link(controller, self._context, model, self._take_units)
-        self._waiting = self.scaler.surveyor.waiting
+        self._waiting, self._timings = self.scaler.surveyor.waiting, self.scaler.surveyor.timings
         self._backpressure = self.router.backpressure
         self.usages: dict[str, Usage] = {}
         self._idle_timeout = math.inf
@@ -107,8 +107,12 @@ class Agent(SchedulerPlugin):
                 self._due.set()
         elif start == "processing" and (worker := self._scheduler.workers.get(kwargs.get("worker", ""))):
             self.scaler.recently_busy.add(group_of(worker))
+            spans = kwargs.get("startstops") or ()
+            seconds = sum(span["stop"] - span["start"] for span in spans if span["action"] == "compute")
+            if finish == "memory":
+                self._timings.finished(task.prefix.name, seconds)
             for usage in self.usages.values():
-                usage.finished(task, group_of(worker), kwargs.get("startstops") or ())
+                usage.finished(task, group_of(worker), seconds)
         if self.usages and finish == "processing":
             for usage in self.usages.values():
                 usage.assigned(task)

@@ -9,11 +9,12 @@ from distributed import Scheduler
 from distributed.scheduler import TaskPrefix, TaskState
 
 from daskstack.agent import hooks, routes
-from daskstack.agent.demand import Load, estimate_duration
+from daskstack.agent.demand import Load
 from daskstack.agent.fleet import Fleet, group_of
 from daskstack.agent.forecast import Capacity, Step, ready_times
 from daskstack.agent.router import Router
 from daskstack.agent.routes import Route
+from daskstack.agent.timings import Timing, Timings
 
 # The forecast looks this far into the waiting tasks, by priority.
 _FORECAST_TASKS = 2000
@@ -34,11 +35,14 @@ class Surveyor:
         self._scheduler, self._fleet, self._router = scheduler, fleet, router
         # Dask keeps no list of the tasks that wait for their inputs.
         self.waiting: set[TaskState] = set()
-        self._longest: dict[TaskPrefix, float] = {}
+        self.timings = Timings()
+        # Of the latest survey.
+        self._running: dict[TaskPrefix, list[float]] = {}
+        self._estimates: dict[TaskPrefix, Timing] = {}
 
     def survey(self, ceilings: Mapping[str, int]) -> Survey:
         survey, route_of = Survey(), self._router.route
-        self._longest = self._longest_running()
+        self._running, self._estimates = self._running_times(), {}
         kinds: Counter[tuple[Route, TaskPrefix]] = Counter()
         for task in (*self._scheduler.unrunnable, *self._scheduler.queued):
             is_pinned = task.worker_restrictions or task.host_restrictions
@@ -64,7 +68,7 @@ class Surveyor:
         for (route, prefix), count in kinds.items():
             if route.fallback:
                 survey.may_spill.add(route)
-            self._spread(survey.ready, route, count, self.duration(prefix), ceilings)
+            self._spread(survey.ready, route, count, self._timing(prefix), ceilings)
         return survey
 
     def upcoming(self, capacities: Mapping[str, Capacity], horizons: Mapping[str, float]) -> dict[str, Load]:
@@ -72,11 +76,13 @@ class Surveyor:
         loads: dict[str, Load] = defaultdict(Load)
         for task, step, ready in ready_times(self._next_tasks(), self._step, capacities):
             if task.state == "waiting" and step.group in horizons and ready <= horizons[step.group]:
-                loads[step.group].add(1, step.share, step.seconds)
+                loads[step.group].add(1, step.share, self._timing(task.prefix))
         return loads
 
-    def duration(self, prefix: TaskPrefix) -> float | None:
-        return estimate_duration(prefix.duration_average, self._longest.get(prefix, 0))
+    def _timing(self, prefix: TaskPrefix) -> Timing:
+        if prefix not in self._estimates:
+            self._estimates[prefix] = self.timings.estimate(prefix.name, self._running.get(prefix, ()))
+        return self._estimates[prefix]
 
     def _next_tasks(self) -> Collection[TaskState]:
         """Empty where one group has all the work, since its ready tasks then tell enough."""
@@ -91,7 +97,7 @@ class Surveyor:
     def _step(self, task: TaskState) -> Step[TaskState]:
         route = self._router.route(task)
         shape = self._fleet.shapes.get(route.groups[0]) if route.groups else None
-        seconds = self.duration(task.prefix)
+        seconds = self._timing(task.prefix).seconds
         if seconds and task.processing_on:
             seconds = max(seconds - task.processing_on.executing.get(task, 0), 0)
         share = routes.share(route.resources, shape) if shape else 0
@@ -102,7 +108,7 @@ class Surveyor:
         loads: dict[str, Load],
         route: Route,
         count: float,
-        seconds: float | None,
+        timing: Timing,
         ceilings: Mapping[str, int],
     ) -> None:
         """Work that several groups may take fills them in order, each up to its limit."""
@@ -114,16 +120,16 @@ class Surveyor:
             room = max(ceilings[shape.name] - loads[shape.name].shares, 0) / share
             taken = count if shape is shapes[-1] else min(count, room)
             if taken > 0:
-                loads[shape.name].add(taken, share, seconds)
+                loads[shape.name].add(taken, share, timing)
             # A group that cannot get nodes goes on asking for them, but takes nothing off the next.
             is_late = route.wait is not None and len(self._fleet.instances[shape.name]) < ceilings[shape.name]
             if not self._router.is_stalled(shape.name) and not is_late:
                 count -= taken
 
-    def _longest_running(self) -> dict[TaskPrefix, float]:
-        longest: dict[TaskPrefix, float] = {}
+    def _running_times(self) -> dict[TaskPrefix, list[float]]:
+        running = defaultdict(list)
         for worker in self._scheduler.workers.values():
             for task, seconds in worker.executing.items():
                 if task in worker.processing:
-                    longest[task.prefix] = max(seconds, longest.get(task.prefix, 0))
-        return longest
+                    running[task.prefix].append(seconds)
+        return running

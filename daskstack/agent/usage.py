@@ -36,13 +36,11 @@ class Usage:
                     self._fetched.add((source.key, worker.address))
                     self._groups[group_of(worker) or "other"].bytes_moved += max(source.nbytes, 0)
 
-    def finished(self, task: TaskState, group: str | None, timings: Iterable[Message]) -> None:
+    def finished(self, task: TaskState, group: str | None, seconds: float) -> None:
         if task in self._tasks:
             usage = self._groups[group or "other"]
             usage.tasks += 1
-            usage.busy_seconds += sum(
-                one["stop"] - one["start"] for one in timings if one["action"] == "compute"
-            )
+            usage.busy_seconds += seconds
 
     def totals(self) -> dict[str, Message]:
         return {group: asdict(usage) for group, usage in sorted(self._groups.items()) if usage.tasks}

@@ -66,10 +66,11 @@ class Access:
             await self._tunnels.close()
 
     async def ask(self, message: Message) -> Message:
-        channel = await self._call(message)
+        channel = await self._dial()
         assert channel is not None
         with contextlib.closing(channel):
             try:
+                await channel.send(message)
                 return await asyncio.wait_for(channel.receive(), 3 * CONNECT_SECONDS)
             except (OSError, asyncio.TimeoutError) as error:
                 raise self._unreachable(error) from None
@@ -79,14 +80,13 @@ class Access:
         """Wake a model, and keep it awake during the block. Yields its scheduler's address."""
         began = time.monotonic()
         for attempt in itertools.count(1):
-            channel = await self._call(
-                {"op": "wake", "model": model}, unless_serving=self.outputs.models.get(model)
-            )
+            channel = await self._dial(unless_serving=self.outputs.models.get(model))
             if channel is None:
                 yield await self.reach(self.outputs.models[model])
                 return
             with contextlib.closing(channel):
                 try:
+                    await channel.send({"op": "wake", "model": model})
                     address = await self._follow_wake(channel, model, began, timeout)
                 except OSError as error:
                     # Once is a restart. Time after time, the controller does not accept our certificate.
@@ -115,14 +115,12 @@ class Access:
                 raise ConnectError(f"The scheduler of {model!r} cannot start. {printable(reason)}")
         raise ConnectError(f"The scheduler of {model!r} did not start in {timeout:g} s: {printable(reason)}")
 
-    async def _call(self, message: Message, unless_serving: str | None = None) -> Channel | None:
+    async def _dial(self, unless_serving: str | None = None) -> Channel | None:
         """None if the controller is away but the scheduler at `unless_serving` answers."""
         began, has_complained = time.monotonic(), False
         while True:
             try:
-                channel = await dial_controller(await self.reach(self.outputs.controller), self.context)
-                await channel.send(message)
-                return channel
+                return await dial_controller(await self.reach(self.outputs.controller), self.context)
             except ssl.SSLCertVerificationError as error:
                 raise self._unreachable(error) from None
             except OSError as error:

@@ -93,7 +93,7 @@ class on:
 
 def _is_our_wrapper(function: object) -> bool:
     code = getattr(function, "__code__", None)
-    return code is not None and code.co_filename == __file__
+    return code is not None and code.co_filename == __file__ and code.co_name.startswith("routed")
 
 
 def _amount(name: str, value: str | float | None, parse: Callable[[Any], Any]) -> float | None:

@@ -22,8 +22,6 @@ from tests.testbed.images import model_image
 
 DRIVER = "/usr/local/nvidia/lib64"
 IMAGE_WITH_PATH = "testbed.local/model:own-library-path"
-# The longest that a worker can hold up a destroy.
-DRAIN_SECONDS = 10
 PLATFORM = Path(__file__).parents[2] / "examples" / "platform" / "__main__.py"
 
 
@@ -48,7 +46,6 @@ def project(google, tmp_path_factory, pulumi_cli):
 def stack(cluster, testbed, module_namespace, tmp_path_factory):
     """The stack file as deployed. A test that deploys an edit makes it here."""
     testbed.load_image(_image_with_library_path(tmp_path_factory.mktemp("image") / "image.tar"))
-    brief = {"drain_timeout": DRAIN_SECONDS}
     return {
         "target": "gke",
         "gke": {
@@ -65,10 +62,10 @@ def stack(cluster, testbed, module_namespace, tmp_path_factory):
             "gpu": {"machine": "g2-standard-8", "max_nodes": 4, "gpu": {"time_sharing": 2}},
         },
         "groups": {
-            "cpu": {"pool": "cpu", "cpu": 2, "memory": "6Gi", "max": 2} | brief,
-            "highmem": {"pool": "highmem", "cpu": 8, "memory": "100Gi", "max": 1} | brief,
-            "gpu": {"pool": "gpu", "per_node": 2, "max": 1} | brief,
-            "cuda": {"pool": "gpu", "per_node": 2, "max": 1, "image": IMAGE_WITH_PATH} | brief,
+            "cpu": {"pool": "cpu", "cpu": 2, "memory": "6Gi", "max": 2},
+            "highmem": {"pool": "highmem", "cpu": 8, "memory": "100Gi", "max": 1},
+            "gpu": {"pool": "gpu", "per_node": 2, "max": 1},
+            "cuda": {"pool": "gpu", "per_node": 2, "max": 1, "image": IMAGE_WITH_PATH},
         },
         "models": {"gluonts": {"buckets": {"read": ["acme-series"]}}},
     }
@@ -323,7 +320,7 @@ def test_another_stack_adds_pools_and_models_to_the_cluster(
                 "kubernetes": {"namespace": namespace},
                 # The same name as a pool of the cluster's owner.
                 "pools": {"cpu": {"machine": "n2d-standard-4"}},
-                "groups": {"cpu": {"pool": "cpu", "per_node": 1, "drain_timeout": DRAIN_SECONDS}},
+                "groups": {"cpu": {"pool": "cpu", "per_node": 1}},
             }
         )
         with guest.connect("gluonts") as client:
@@ -360,7 +357,6 @@ def test_the_platform_example_runs_a_task_on_each_of_its_pools(google, cluster, 
         'f"{repository}/forecaster:1.4.0"': repr(cluster.image),
         '{"groups":': f'{{"controller": {{"image": {cluster.image!r}}}, "groups":',
         '"max_hourly_usd": 40': '"deletion_protection": False',
-        '"per_node"': f'"drain_timeout": {DRAIN_SECONDS}, "per_node"',
         'pulumi.Config().require("project")': '"acme-platform"',
     }.items():
         assert old in source

@@ -94,5 +94,5 @@ def test_the_demo_cleans_up_after_ctrl_c(tmp_path):
         assert any("Controller dev-controller created" in line for line in demo.stdout)
         os.killpg(demo.pid, signal.SIGINT)
         said = demo.stdout.read()
-    assert demo.returncode == 130 and "Traceback" not in said
+    assert demo.returncode == 130 and "Traceback" not in said, said
     assert leftovers(tmp_path) == []

@@ -5,10 +5,17 @@ from tests.support.tasks import by_value
 
 @by_value
 def _install(dask_scheduler):
+    import io
     import re
 
     import cloudpickle
     from distributed import SchedulerPlugin
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value):
+            # xarray's last task carries the whole collection along, but runs none of it.
+            is_collection = not isinstance(value, type) and hasattr(type(value), "__dask_graph__")
+            return (str, ()) if is_collection else super().reducer_override(value)
 
     class Recorder(SchedulerPlugin):
         name = "spy"
@@ -22,9 +29,8 @@ def _install(dask_scheduler):
                 allowed = dask_scheduler.valid_workers(task) or dask_scheduler.workers.values()
                 groups = tuple(sorted({worker.extra["daskstack"]["group"] for worker in allowed}))
                 # A pickled function holds its name, however deeply the task has wrapped it.
-                self.seen.append(
-                    (set(re.findall(rb"\x8c.([\w:]+)\x94", cloudpickle.dumps(task.run_spec), re.S)), groups)
-                )
+                Pickler(pickled := io.BytesIO()).dump(task.run_spec)
+                self.seen.append((set(re.findall(rb"\x8c.([\w:]+)\x94", pickled.getvalue(), re.S)), groups))
 
     dask_scheduler.add_plugin(Recorder())
 

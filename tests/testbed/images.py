@@ -81,6 +81,17 @@ def model_image(python: str | None = None, packages: Sequence[str] | None = None
     return _image("model", inputs, [name, f"{name}-v2"], config, fill)
 
 
+def foreign_images() -> dict[str, Image]:
+    """By Python, two images that differ from each other and from this environment in Python and Dask."""
+    here = f"{sys.version_info.major}.{sys.version_info.minor}"
+    pythons = [python for python in ("3.10", "3.12", "3.11") if python != here]
+    dasks = ("2025.1.0", "2026.1.1")
+    return {
+        python: model_image(python, [f"distributed=={dask}", "numpy"])
+        for python, dask in zip(pythons, dasks, strict=False)
+    }
+
+
 def _image(
     kind: str,
     inputs: Sequence[str],

@@ -30,6 +30,7 @@ def prepare() -> Materials:
     with ThreadPoolExecutor() as pool:
         provider = pool.submit(pulumi_provider.ensure)  # a build outlasts all the rest together
         host.install_missing_packages()
+        images.foreign_images()  # built now, and loaded by the tests that use them
         return Materials(
             programs=conda.programs("kubernetes", _CLUSTER_PROGRAMS),
             pause=images.pause_image(),

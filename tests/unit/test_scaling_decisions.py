@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskstack.agent import routes
-from daskstack.agent.demand import Load, estimate_duration, workers_needed
+from daskstack.agent.demand import Load, workers_needed
 from daskstack.agent.forecast import Capacity, Step, ready_times
 from daskstack.agent.holds import Hold, Holds
 from daskstack.agent.policy import Bounds, StartTimer, Target
 from daskstack.agent.retirement import Member, cheaper_home, choose_leavers, room
+from daskstack.agent.timings import Timing, Timings
 from daskstack.agent.waits import Narrator, Wait
 from daskstack.contract import Declaration, Shape
 from daskstack.controller.decisions import ABSENCE_SECONDS, Attention, Request, sizes
@@ -28,9 +29,9 @@ GPU = Shape("gpu", cores=4, memory=24 * GIB, gpus=1, resources={"MEMORY": 24 * G
 SHAPES = {shape.name: shape for shape in (CPU, HIGHMEM, GPU)}
 
 
-def need(shape, count, seconds, *, resources=(), serving=0, start=60, stored=0):
+def need(shape, count, seconds, *, resources=(), serving=0, start=60, stored=0, evidence=100):
     load = Load()
-    load.add(count, routes.share(resources, shape), seconds)
+    load.add(count, routes.share(resources, shape), Timing(seconds, evidence))
     return workers_needed(shape, load, Load(), serving=serving, stored_bytes=stored, start_seconds=start)
 
 
@@ -38,6 +39,8 @@ def test_demand_follows_backlog_durations_and_what_a_worker_admits():
     assert need(CPU, 0, 1) == 0
     assert need(CPU, 10_000, 0.001) == 1
     assert need(CPU, 10_000, None) == 2
+    assert need(CPU, 10**7, 0.004) == 2
+    assert need(CPU, 10_000, 1.5, evidence=1.5) == 4
     assert need(CPU, 600, 2) == 10
     assert need(CPU, 6, 3600) == 3
     assert need(HIGHMEM, 3, 3600) == 1
@@ -50,13 +53,14 @@ def test_memory_pressure_adds_workers_only_while_there_is_work():
     assert need(CPU, 0, 0.01, serving=2, stored=11 * GIB) == 0
 
 
-def test_a_task_that_outlasts_its_kind_raises_the_estimate():
-    assert [estimate_duration(*known) for known in ((-1, 0), (-1, 5), (10, 5), (0.1, 30))] == [
-        None,
-        10,
-        10,
-        60,
-    ]
+def test_estimates_ignore_one_outlier_but_follow_tasks_that_all_run_long():
+    timings = Timings()
+    assert timings.estimate("fit", []) == Timing(None, 0)
+    assert timings.estimate("fit", [0.1, 5]) == Timing(10, 5)
+    for seconds in (0.25, 0.25, 60):
+        timings.finished("fit", seconds)
+    assert timings.estimate("fit", [0.1, 30]) == Timing(0.25, 60.5)
+    assert timings.estimate("fit", [20, 30]) == Timing(40, 20)
 
 
 @pytest.mark.parametrize(("load_seconds", "expected"), [(1, [0, 91, 92]), (3600, [0, 3690, 3691])])
@@ -76,7 +80,7 @@ def test_s4_starting_pods_count_as_supply_and_nothing_shrinks_before_a_quiet_win
         backlog += 4 * (now < 400 and now % 20 == 0)
         serving = sum(arrival <= now for arrival in arrivals)
         load = Load()
-        load.add(math.ceil(backlog), 1, 10)
+        load.add(math.ceil(backlog), 1, Timing(10, 100))
         needed = workers_needed(CPU, load, Load(), serving=serving, stored_bytes=0, start_seconds=90)
         wanted = target.update(needed, Bounds(0, 50), 60, now)
         arrivals = (arrivals + [now + 90] * wanted)[:wanted]
@@ -124,7 +128,9 @@ def test_a_simulated_group_keeps_its_invariants(seed):
                 running.append(queue.pop())
         load = Load()
         load.add(
-            len(queue) + sum(len(pod[1]) for pod in pods), 1 / shape.threads, seconds if finished else None
+            len(queue) + sum(len(pod[1]) for pod in pods),
+            1 / shape.threads,
+            Timing(seconds if finished else None, finished * seconds),
         )
         needed = workers_needed(
             shape, load, Load(), serving=len(serving), stored_bytes=0, start_seconds=timer.seconds

@@ -1,0 +1,146 @@
+"""Two images with other Pythons and Dasks, reached from outside the cluster, under `restricted`."""
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import daskstack
+from daskstack.wire import split_address
+from tests.support import tasks
+from tests.support.waiting import until, until_equal
+from tests.testbed import images
+
+SCRIPT = """
+import sys, daskstack, distributed
+with daskstack.connect() as ours, distributed.Client() as plain:
+    python = ours.submit(lambda: "%d.%d" % sys.version_info[:2]).result()
+    print(sys.argv[1:], python, plain.submit(abs, -2).result())
+sys.exit(7)
+"""
+
+
+@pytest.fixture(scope="module")
+def stack(module_workspace, cluster, module_namespace, testbed):
+    models = {
+        "same": {},
+        "meshed": {"labels": {"sidecar.istio.io/inject": "true"}},
+        "empty": {"image": images.pause_image().name},
+    }
+    for python, image in images.foreign_images().items():
+        testbed.load_image(image.archive)
+        models[python] = {"image": image.name}
+    file = cluster.stack(module_namespace, groups={"cpu": {"memory": "2Gi", "max": 2}}, models=models)
+    file["kubernetes"]["pod_security"] = "restricted"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DASKSTACK_TUNNEL", "always")
+        module_workspace.up(file)
+        module_workspace.file = file
+        yield module_workspace
+
+
+@pytest.fixture
+def get(cluster, module_namespace):
+    return lambda kinds, selector="": cluster.get(module_namespace, kinds, selector)
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_connect_refuses_while_calls_by_name_and_run_work(stack, get, which):
+    python = list(images.foreign_images())[which]
+    with pytest.raises(
+        daskstack.EnvironmentMismatchError, match=rf"python +[\d.]+ +{python}\.\d+ +the scheduler +breaks"
+    ):
+        stack.connect(python)
+    with daskstack.model("dev", python, outputs=stack.outputs) as model:
+        assert model.submit("platform:python_version").result().startswith(f"{python}.")
+        array = np.arange(500_000)
+        np.testing.assert_array_equal(model.submit("numpy:negative", array).result(), -array)
+    (stack.root / "script.py").write_text(SCRIPT)
+    result = stack.cli("run", "dev", python, "script.py", "$(HOME)", check=False)
+    assert result.returncode == 7 and f"['$(HOME)'] {python} 2" in result.stdout, (
+        result.stdout + result.stderr
+    )
+    until(lambda: not get("jobs,pods,configmaps", "daskstack/role=job"), "the job to be removed")
+
+
+def test_ctrl_c_removes_a_running_job(stack, get):
+    (stack.root / "wait.py").write_text("import time\nprint('started')\ntime.sleep(600)")
+    command = [sys.executable, "-m", "daskstack.cli", "run", "dev", "same", "wait.py"]
+    with subprocess.Popen(command, cwd=stack.root, stdout=subprocess.PIPE, text=True) as process:
+        assert "started\n" in process.stdout
+        assert "| started" in stack.cli("logs", "dev", "same").stdout
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    until(lambda: not get("jobs,pods,configmaps", "daskstack/role=job"), "the job to be removed")
+
+
+def test_check_names_an_image_without_dask(stack):
+    result = stack.cli("check", "dev", "empty", check=False)
+    assert result.returncode == 1 and "this image lacks `dask`" in result.stdout
+
+
+def test_n2_a_cut_tunnel_reopens_on_its_port_and_closes_with_the_client(stack, testbed):
+    with stack.connect("same") as client:
+        address = client.scheduler.address
+        assert address.startswith("tls://127.0.0.1:")
+        client.wait_for_workers(1)
+        array = np.random.default_rng(0).random(2_000_000)
+        np.testing.assert_array_equal(client.scatter(array).result(), array)
+        running = client.submit(time.sleep, 2)
+        testbed.restart_api_server()
+        until(running.done, "the client to notice")
+        until_equal(lambda: client.status, "running")
+        assert client.submit(tasks.group).result() == "cpu" and client.scheduler.address == address
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(split_address(address))
+
+
+def test_n1_pods_opt_out_of_a_mesh_unless_told_otherwise(stack, get):
+    def injection(model):
+        deployments = get("deployments", f"daskstack/model={model}").values()
+        return {
+            one["spec"]["template"]["metadata"]["labels"]["sidecar.istio.io/inject"] for one in deployments
+        }
+
+    assert (injection("same"), injection("meshed")) == ({"false"}, {"true"})
+
+
+def test_the_namespace_enforces_restricted_and_workers_are_not_root(stack, cluster, module_namespace):
+    labels = cluster.get("default", "namespaces")[module_namespace]["metadata"]["labels"]
+    assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
+    with daskstack.model("dev", "same", outputs=stack.outputs) as model:
+        assert model.submit("os:getuid").result() == 1001
+
+
+def test_u1_a_new_tag_changes_only_its_model_whose_schedulers_never_overlap(stack, cluster, get):
+    models = stack.file["models"]
+    models["same"] = {"image": cluster.image_v2}
+    stack.write_stack(stack.file)
+    assert [(operation, name) for operation, _, name in stack.changes()] == [
+        ("update", "dev-same-cpu-worker"),
+        ("update", "dev-same-scheduler"),
+    ]
+    assert get("deployments")["dev-same-scheduler"]["spec"]["strategy"] == {"type": "Recreate"}
+
+
+def test_a_renewal_restarts_no_pod(stack, get):
+    def deployments():
+        return {
+            name: (one["metadata"]["uid"], one["spec"]["template"])
+            for name, one in get("deployments").items()
+        }
+
+    def certificate():
+        return get("secrets")["dev-same-scheduler-tls-1"]["data"]
+
+    stack.file["models"]["same"] = {}
+    with stack.connect("same") as client:
+        kept, deployed, before = client.scatter("kept"), deployments(), certificate()
+        stack.up(stack.file | {"certificates": {"validity": "900d"}})
+        assert [name for name, content in certificate().items() if content != before[name]] == ["tls.crt"]
+        assert deployments() == deployed
+        assert kept.result() == "kept"
