@@ -5,7 +5,7 @@ import subprocess
 import sys
 from importlib import import_module
 
-ON_THIS_MACHINE = ("validate", "routing", "calls")
+ON_THIS_MACHINE = ("validate", "routing", "backpressure", "calls")
 ON_THE_TEST_CLUSTER = ("start", "stages", "bursts", "fleet")
 EVERY = ON_THIS_MACHINE + ON_THE_TEST_CLUSTER
 

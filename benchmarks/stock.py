@@ -11,11 +11,37 @@ from typing import Any
 
 from distributed import Client
 
+from benchmarks.harness import deployed
 from daskstack.controller.local.layout import Layout, Recipe
+from tests.support.waiting import until
+
+WORKERS = {"cpu": 1, "gpu": 1}
 
 
 @contextlib.contextmanager
-def stock_twin(stack: Any, model: str, workers: dict[str, int], security: Any) -> Iterator[Any]:
+def twins(threads: int) -> Iterator[tuple[Any, Any, Any]]:
+    """A model; stock Dask on the same workers; and on the CPU worker alone, where plain tasks belong."""
+    groups = {"cpu": {"cpu": threads}, "gpu": {"cpu": threads, "gpus": threads}}
+    fixed = {name: group | {"min": WORKERS[name], "max": WORKERS[name]} for name, group in groups.items()}
+    with (
+        deployed({"scheduler": {"memory": "4Gi"}, "groups": fixed, "models": {"bench": {}}}) as stack,
+        stack.connect("bench") as ours,
+        _twin(stack, "bench", WORKERS, ours.security) as stock,
+        _twin(stack, "bench", {"cpu": WORKERS["cpu"]}, ours.security) as stock_cpu,
+    ):
+        ours.wait_for_workers(sum(WORKERS.values()))
+        yield ours, stock, stock_cpu
+
+
+def wait_until_empty(client: Any) -> None:
+    until(
+        lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)),
+        "an empty scheduler",
+    )
+
+
+@contextlib.contextmanager
+def _twin(stack: Any, model: str, workers: dict[str, int], security: Any) -> Iterator[Any]:
     units = Layout(Path(stack.outputs["daskstack"]["local"]["folder"])).units
     address = stack.outputs["daskstack"]["models"][model]["address"]
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -58,6 +58,14 @@ class Marked:
         return self.__wrapped__(*args, **kwargs)
 
 
+class Guarded(Marked):
+    """A marked function that refuses to run on the wrong worker."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        check_placement(getattr(self, ATTRIBUTE), self.__name__)
+        return self.__wrapped__(*args, **kwargs)
+
+
 def marks_in(value: Any, depth: int = 0) -> Iterator[Mark]:
     """The marks of the functions that running a task would call."""
     if isinstance(value, Task):

@@ -25,7 +25,7 @@ def encode(value: object) -> bytes:
     return b"".join([len(document).to_bytes(_LENGTH_BYTES, "big"), document, *attachments])
 
 
-def decode(payload: bytes) -> Any:
+def decode(payload: bytes | memoryview) -> Any:
     view = memoryview(payload)
     position = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "big")
     description, lengths = json.loads(bytes(view[_LENGTH_BYTES:position]))

@@ -9,6 +9,7 @@ import json
 import socket
 import ssl
 import tempfile
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,18 @@ class Channel:
 
     def close(self) -> None:
         self._writer.close()
+
+
+async def first_to_end(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run them together, such as a connection's two directions, until one returns or fails."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def split_address(address: str) -> tuple[str, int]:

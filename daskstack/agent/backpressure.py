@@ -18,8 +18,8 @@ from distributed.scheduler import TaskState
 from daskstack.agent import hooks
 from daskstack.agent.fleet import Fleet
 
-# A consuming worker may have this much input waiting, or two tasks for each of its threads if that is more.
-BUDGET_BYTES = 16 * 2**20
+# A consuming worker may have this much input, or what it is running and the next task's if that is more.
+BUDGET_BYTES = 8 * 2**20
 # A task with more dependents than this is shared, like an open dataset, and no part of any one chain.
 _MOST_DEPENDENTS = 16
 _FEWEST_LOADERS = 8
@@ -133,7 +133,7 @@ class Backpressure:
     def _is_congested(self, group: str) -> bool:
         workers = self._fleet.workers[group]
         threads = sum(worker.nthreads for worker in workers)
-        has_enough_to_do = self._pile_tasks[group] > 2 * max(threads, 1)
+        has_enough_to_do = self._pile_tasks[group] > max(threads + len(workers), 2)
         return has_enough_to_do and self._pile_bytes[group] > BUDGET_BYTES * max(len(workers), 1)
 
 

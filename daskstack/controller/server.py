@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from daskstack import contract
 from daskstack.controller import metrics
@@ -16,7 +16,7 @@ from daskstack.controller.platform import Platform
 from daskstack.controller.reconciler import Reconciler
 from daskstack.controller.status import model_status
 from daskstack.renewal import follow_certificate
-from daskstack.wire import CONNECT_SECONDS, Channel, Credentials, Message
+from daskstack.wire import CONNECT_SECONDS, Channel, Credentials, Message, first_to_end
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Controller:
         self._metrics_port = scraped.sockets[0].getsockname()[1]
         logger.info("Serving %d models on port %d", len(self._models), ports[0])
         on_ready()
-        await _first_to_end(self._platform.watch(), self._tick(), follow_certificate(tls_folder, [context]))
+        await first_to_end(self._platform.watch(), self._tick(), follow_certificate(tls_folder, [context]))
 
     def status(self) -> dict[str, Message]:
         return {
@@ -98,13 +98,13 @@ class Controller:
         elif operation == "wake":
             with self._models[name].called():
                 # The client hangs up once it has connected, or has given up.
-                await _first_to_end(self._tell_progress(channel, self._models[name]), channel.receive())
+                await first_to_end(self._tell_progress(channel, self._models[name]), channel.receive())
         elif channel.peer != (contract.MODEL, contract.certificate_name(name)):
             await channel.send({"error": f"only the scheduler of {name} may scale it"})
         else:
             model = self._models[name]
             with model.attached(channel):
-                await _first_to_end(self._tell_supply(channel, model), self._hear_demand(channel, model))
+                await first_to_end(self._tell_supply(channel, model), self._hear_demand(channel, model))
 
     async def _tell_progress(self, channel: Channel, model: Reconciler) -> None:
         told = None
@@ -154,14 +154,3 @@ def _checked_report(report: Message) -> Message:
         for name, figures in report["groups"].items()
     }
     return {"instance": str(report["instance"]), "clients": int(report["clients"]), "groups": groups}
-
-
-async def _first_to_end(*coroutines: Coroutine[Any, Any, object]) -> None:
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        done.pop().result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

@@ -21,7 +21,7 @@ from daskstack import errors, payload
 from daskstack.contract import OUTPUTS_VARIABLE
 from daskstack.runtime.access import WAKE_SECONDS, Access, say
 from daskstack.runtime.outputs import Outputs, Source, choose_stack, find_stacks
-from daskstack.wire import Message
+from daskstack.wire import Message, first_to_end
 
 Future = concurrent.futures.Future[Any]
 
@@ -91,7 +91,7 @@ class Model:
         message = {
             "call": next(self._numbers),
             "function": function,
-            "arguments": to_serialize(arguments) if len(arguments) > _LARGE_BYTES else arguments,
+            "arguments": to_serialize(memoryview(arguments)) if len(arguments) > _LARGE_BYTES else arguments,
             "mark": {"groups": [group] if group else [], "resources": sorted((resources or {}).items())},
         }
         future = Future()
@@ -155,13 +155,9 @@ class Model:
                     _settle(future.set_exception, error)
 
     async def _exchange(self, comm: Comm, outbox: "asyncio.Queue[Message]") -> None:
-        directions = [asyncio.create_task(self._send(comm, outbox)), asyncio.create_task(self._receive(comm))]
         try:
-            done, _ = await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
+            await first_to_end(self._send(comm, outbox), self._receive(comm))
         finally:
-            for direction in directions:
-                direction.cancel()
             comm.abort()
 
     async def _send(self, comm: Comm, outbox: "asyncio.Queue[Message]") -> None:

@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 import os
+import sys
 from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, TypeVar, cast
@@ -12,7 +13,7 @@ from dask.utils import parse_bytes, parse_timedelta
 
 from daskstack.contract import GROUP_VARIABLE
 from daskstack.errors import RoutingError
-from daskstack.marks import ATTRIBUTE, Mark, check_placement
+from daskstack.marks import ATTRIBUTE, Guarded, Mark, Marked, check_placement
 from daskstack.runtime import blocks, client_hooks
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -66,6 +67,10 @@ class on:
         # Of two decorators, the outer one holds.
         target: Any = function.__wrapped__ if _is_our_wrapper(function) else function  # type: ignore[attr-defined]
 
+        if _is_importable(target) and not inspect.iscoroutinefunction(target):
+            # As in on("gpu")(numpy.sum). A closure would be pickled whole for every task.
+            return cast(F, Guarded(target, mark))
+
         def routed(*args: Any, **kwargs: Any) -> Any:
             check_placement(mark, name)
             return target(*args, **kwargs)
@@ -91,7 +96,14 @@ class on:
             raise blocks.data_frame_error(self._mark)
 
 
+def _is_importable(function: object) -> bool:
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    return getattr(module, getattr(function, "__name__", ""), None) is function
+
+
 def _is_our_wrapper(function: object) -> bool:
+    if isinstance(function, Marked):
+        return True
     code = getattr(function, "__code__", None)
     return code is not None and code.co_filename == __file__ and code.co_name.startswith("routed")
 

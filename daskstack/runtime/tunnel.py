@@ -9,7 +9,7 @@ from daskstack.contract import UNIT_LABEL
 from daskstack.errors import ConnectError
 from daskstack.runtime.kube import open_api
 from daskstack.runtime.outputs import Outputs
-from daskstack.wire import split_address
+from daskstack.wire import first_to_end, split_address
 
 _CHUNK = 2**20
 _DATA, _ERRORS = 0, 1
@@ -77,17 +77,10 @@ class Tunnels:
             params={"ports": str(port)},
             max_message_size_bytes=_CHUNK,
         ) as socket:
-            directions = [
-                asyncio.create_task(_send(reader, socket)),
-                asyncio.create_task(_receive(socket, writer)),
-            ]
             try:
-                await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
+                await first_to_end(_send(reader, socket), _receive(socket, writer))
             finally:
                 writer.close()
-                for direction in directions:
-                    direction.cancel()
-                await asyncio.gather(*directions, return_exceptions=True)
 
 
 async def _send(reader: asyncio.StreamReader, socket: Any) -> None:

@@ -30,6 +30,7 @@ MODELS = {
     "handover": {"groups": {"cpu": {}, "gpu": QUICK}},
     "crashing": {"groups": {"cpu": {}, "gpu": BROKEN, "highmem": BROKEN | {"fallback": "gpu"}}},
     "spot": {"groups": {"cpu": BROKEN | {"fallback": "highmem"}, "highmem": {}}},
+    "notice": {"groups": {"cpu": {"max": 1}}},
     "small": {"groups": {"cpu": {"memory": "400Mi"}}},
     "sleepy": {"groups": ["cpu"], "scheduler": {"idle_timeout": "0.5s"}},
     "dead": {
@@ -198,6 +199,31 @@ def test_s6_sigterm_saves_scattered_data_and_blames_no_task(stack):
             )
             == 0
         )
+
+
+def test_on_short_notice_what_cannot_be_recomputed_moves_first(stack):
+    def record_arrivals(dask_scheduler):
+        add_replica, dask_scheduler.arrivals = dask_scheduler.add_replica, []
+        dask_scheduler.add_replica = lambda task, worker: (
+            dask_scheduler.arrivals.append(task.key),
+            add_replica(task, worker),
+        )
+
+    with stack.connect("notice") as client:
+        computed = client.map(bytes, range(10**6, 10**6 + 20))
+        wait(computed)
+        scattered = client.scatter(["a", "b"])
+        client.run_on_scheduler(record_arrivals)
+        process = psutil.Process(client.submit(os.getpid).result())
+        process.send_signal(signal.SIGTERM)
+        process.wait(60)
+        kept = {future.key for future in (*computed, *scattered)}
+        arrivals = [
+            key
+            for key in client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.arrivals)
+            if key in kept
+        ]
+        assert set(arrivals[:2]) == {future.key for future in scattered} and set(arrivals) == kept
 
 
 def test_s9_a_task_that_holds_the_gil_finishes(stack):
