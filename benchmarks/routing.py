@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from distributed import wait
-
 import daskstack
 from benchmarks.harness import compare, timed
 from benchmarks.stock import twins, wait_until_empty
@@ -24,7 +22,7 @@ def main() -> None:
 def _throughput(title: str, *sides: tuple[Any, Callable[..., Any], Any], at_least: float) -> None:
     def rate(client: Any, function: Callable[..., Any], resources: Any, count: int) -> float:
         def run() -> None:
-            wait(client.map(function, range(count), pure=False, resources=resources))
+            client.gather(client.map(function, range(count), pure=False, resources=resources))
 
         seconds = timed(run)
         wait_until_empty(client)

@@ -14,7 +14,9 @@ TASK_SECONDS = 0.2
 
 def main() -> None:
     cluster, namespace = cluster_and_namespace()
-    delay = {"distributed.worker.preload": [f"import time; time.sleep({DELAY_SECONDS})"]}
+    delay = {
+        "distributed.worker.preload": [f"import time\ndef dask_setup(worker): time.sleep({DELAY_SECONDS})"]
+    }
     file = cluster.stack(namespace, groups=GROUPS, models={"slow": {"dask_config": delay}})
     # Every run gets a new scheduler, which has seen no start and timed no task.
     file["scheduler"]["idle_timeout"] = 0.2

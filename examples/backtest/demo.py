@@ -10,16 +10,22 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 DASKSTACK = (sys.executable, "-m", "daskstack.cli")
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 INTERRUPTED = 130
 
 
 def run(*command: str | Path, folder: str, quiet: bool = False) -> None:
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL if quiet else None) as process:
+    output = subprocess.DEVNULL if quiet else None
+    with subprocess.Popen(
+        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, start_new_session=True
+    ) as process:
         try:
             process.wait()
         except KeyboardInterrupt:
-            # Ctrl-C reached it too. Pulumi must record what it has made before that can be removed.
+            # `up` is left to finish, since Pulumi can remove only what it has recorded.
             ignore_signals()
+            if "up" not in command:
+                process.terminate()
             process.wait()
             raise
     if process.returncode:
@@ -27,14 +33,15 @@ def run(*command: str | Path, folder: str, quiet: bool = False) -> None:
 
 
 def ignore_signals() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
 def main() -> None:
     plot = Path("build/backtest.png").resolve()
     plot.parent.mkdir(exist_ok=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in SIGNALS:
+        signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="daskstack-demo-") as project:
         # Whatever Pulumi this user is logged in to, the demo's state stays in its own folder.
         os.environ["PULUMI_BACKEND_URL"] = f"file://{Path(project).resolve()}/.daskstack/state"
@@ -47,10 +54,7 @@ def main() -> None:
         finally:
             ignore_signals()
             print("Taking the stack down ...", flush=True)
-            destroy = (*DASKSTACK, "destroy", "dev", "--yes")
-            subprocess.run(
-                destroy, cwd=project, stdout=subprocess.DEVNULL, start_new_session=True, check=True
-            )
+            run(*DASKSTACK, "destroy", "dev", "--yes", folder=project, quiet=True)
 
 
 if __name__ == "__main__":
