@@ -2,7 +2,6 @@
 
 import ipaddress
 from collections.abc import Collection
-from dataclasses import replace
 
 from distributed import Scheduler
 from distributed.scheduler import TaskState
@@ -28,7 +27,7 @@ def read_ask(scheduler: Scheduler, task: TaskState, groups: Collection[str], def
         # With both, Dask steals the task to a worker that lacks the resources, and that worker dies.
         task.loose_restrictions = False
     if not marks or not marks[0].groups:
-        return replace(ask, resources=resources)
+        return ask._replace(resources=resources)
     mark = marks[0]
     shared = tuple(name for name in mark.groups if name in ask.groups) if ask.groups else mark.groups
     if not shared and not ask.fallback:

@@ -90,7 +90,7 @@ class Caller:
                 if future.status == "error":
                     raise await future.exception()
                 # Gathered here and not through the client, so that it is passed on still serialised.
-                gathered: Message = await self._scheduler.gather([key]) if future.status == "finished" else {}
+                gathered: Any = await self._scheduler.gather([key]) if future.status == "finished" else {}
                 if gathered.get("status") == "OK":
                     return gathered["data"][key]
             finally:

@@ -43,7 +43,7 @@ def install(scheduler: Scheduler, placement: Placement) -> None:
 
     class DefaultWorkers(set[WorkerState]):
         def add(self, worker: WorkerState) -> None:
-            if placement.serves_default(worker):
+            if worker not in self and placement.serves_default(worker):
                 super().add(worker)
 
     # Ordinary tasks, and work stealing.

@@ -28,7 +28,7 @@ class Router:
         self._stalled: set[str] = set()
         self._stand_ins: dict[str, str] = {}
         self._spilling: set[Route] = set()
-        self._default = self._choose(NOTHING)
+        self.default = self._choose(NOTHING)
         self.backpressure = Backpressure(
             scheduler, fleet, lambda task: next(iter(self.route(task).groups), None)
         )
@@ -38,7 +38,7 @@ class Router:
         return bool(self._routes)
 
     def route(self, task: TaskState) -> Route:
-        return self._routes.get(task) or self._default
+        return self._routes.get(task) or self.default
 
     def admit(self, tasks: Iterable[TaskState]) -> None:
         """Route new tasks, before Dask gives any of them a worker."""
@@ -56,16 +56,14 @@ class Router:
 
     def shapes_changed(self) -> None:
         self._chosen.clear()
-        self._default = self._choose(NOTHING)
+        self.default = self._choose(NOTHING)
         for task, ask in list(self._asks.items()):
             self._assign(task, ask)
         hooks.reconsider(self._scheduler)
 
     def refuse_impossible(self) -> None:
         """Fail the tasks whose group has been removed or closed since they were submitted."""
-        self._refuse(
-            [*self._scheduler.unrunnable, *(self._scheduler.queued if self._default.refusal else ())]
-        )
+        self._refuse([*self._scheduler.unrunnable, *(self._scheduler.queued if self.default.refusal else ())])
 
     def is_stalled(self, group: str) -> bool:
         return group in self._stalled
@@ -99,7 +97,7 @@ class Router:
             return set()
         route, workers = self.route(task), self._fleet.workers
         groups: tuple[str | None, ...] = self.groups(route)
-        if route is self._default:
+        if route is self.default:
             groups = (*groups, None)
             if sum(len(workers[group]) for group in groups) == len(self._scheduler.workers):
                 return by_dask
@@ -114,14 +112,14 @@ class Router:
 
     def serves_default(self, worker: WorkerState) -> bool:
         group = group_of(worker)
-        return group is None or group in self.groups(self._default)
+        return group is None or group in self.groups(self.default)
 
     def _assign(self, task: TaskState, ask: Ask) -> Route:
         if ask is NOTHING:
-            return self._default
+            return self.default
         route = self._choose(ask)
         self._asks[task] = ask
-        if route == self._default and not route.refusal:
+        if route == self.default and not route.refusal:
             self._routes.pop(task, None)
         else:
             self._routes[task] = route

@@ -1,8 +1,8 @@
 """From what a task asks for to the groups that may run it. Pure."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from dask.utils import format_bytes
 
@@ -12,8 +12,7 @@ from daskstack.errors import suggest
 Resources = tuple[tuple[str, float], ...]
 
 
-@dataclass(frozen=True)
-class Ask:
+class Ask(NamedTuple):
     """What a task asks for. `on`, and Dask's `resources` and `workers`, all come down to this."""
 
     groups: tuple[str, ...] = ()
@@ -26,8 +25,7 @@ class Ask:
     conflict: str = ""
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     """The groups that may run a task, in the order in which they grow for it."""
 
     groups: tuple[str, ...] = ()

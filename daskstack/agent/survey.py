@@ -4,6 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from distributed import Scheduler
 from distributed.scheduler import TaskPrefix, TaskState
@@ -44,7 +45,10 @@ class Surveyor:
         survey, route_of = Survey(), self._router.route
         self._running, self._estimates = self._running_times(), {}
         kinds: Counter[tuple[Route, TaskPrefix]] = Counter()
-        for task in (*self._scheduler.unrunnable, *self._scheduler.queued):
+        # Only plain tasks queue, and there may be a great many.
+        for prefix, count in Counter(map(attrgetter("group.prefix"), self._scheduler.queued)).items():
+            kinds[self._router.default, prefix] = count
+        for task in self._scheduler.unrunnable:
             is_pinned = task.worker_restrictions or task.host_restrictions
             if not is_pinned and not self._router.backpressure.holds_for_others(task):
                 kinds[route_of(task), task.prefix] += 1

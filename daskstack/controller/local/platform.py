@@ -13,7 +13,7 @@ from daskstack.supply import Unit
 
 logger = logging.getLogger(__name__)
 
-_BUSY_POLL_SECONDS = 0.1
+_BUSY_POLL_SECONDS = 0.25
 _IDLE_POLL_SECONDS = 0.5
 _DEFAULT_GRACE_SECONDS = 30
 _LOGS_KEPT_PER_UNIT = 20
