@@ -19,6 +19,7 @@ logger = logging.getLogger("distributed.daskstack")
 
 _SECONDS_BETWEEN_TRIES = 60
 _SILENCE_SECONDS = 5
+_LINGER_SECONDS = 1
 
 
 class Departures:
@@ -71,11 +72,9 @@ class Departures:
 
     async def leave(self, worker: WorkerState, seconds: float) -> None:
         """A worker got SIGTERM. Returns when it may exit, or must."""
-        name = instance_of(worker)
-        drain = self._force(name, self._fleet.instances[group_of(worker)][name])
-        self._on_change()
-        await asyncio.wait([drain.task], timeout=seconds)
-        if not drain.is_complete:
+        try:
+            await asyncio.wait_for(self._empty(worker), seconds)
+        except asyncio.TimeoutError:
             logger.warning("%s had to go before it was empty", worker.name)
         await self._scheduler.remove_worker(
             worker.address, stimulus_id=hooks.stimulus(), expected=True, close=False
@@ -100,6 +99,18 @@ class Departures:
         for name in outcome.leaving:
             self._start(name, serving[name], forced=False)
         return outcome
+
+    async def _empty(self, worker: WorkerState) -> None:
+        name = instance_of(worker)
+        while workers := self._fleet.instances[group_of(worker)].get(name):
+            drain = self._force(name, workers)
+            self._on_change()
+            await asyncio.wait([drain.task])
+            if worker.has_what or not drain.is_complete:
+                # Peers may still be fetching from it, and a copy that was counted on may yet be lost.
+                await asyncio.sleep(_LINGER_SECONDS)
+            if drain.is_complete and not drain.stranded():
+                return
 
     def _member(self, name: str, workers: list[WorkerState], tied: Collection[str]) -> Member:
         # With copies only inside the group, a result is as good as unique: both holders may be chosen.

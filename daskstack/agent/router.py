@@ -99,7 +99,7 @@ class Router:
         groups: tuple[str | None, ...] = self.groups(route)
         if route is self.default:
             groups = (*groups, None)
-            if sum(len(workers[group]) for group in groups) == len(self._scheduler.workers):
+            if not any(members for group, members in workers.items() if group not in groups):
                 return by_dask
         candidates = self._scheduler.running if by_dask is None else by_dask
         allowed = {worker for group in groups for worker in workers[group] & candidates}

@@ -25,6 +25,7 @@ PARTS = 24
 
 def computation(values):
     def load(number):
+        assert os.environ["DASKSTACK_GROUP"] == "cpu", "a plain task strayed while its worker was replaced"
         time.sleep(0.2)
         return number
 
@@ -136,7 +137,7 @@ def schedule(dice):
 @pytest.mark.timeout(300 + 40 * FAULTS)
 def test_the_answer_is_right_through_every_fault(workspace, cluster, namespace, testbed):
     file = cluster.stack(namespace, groups=GROUPS, models={"chaos": {}})
-    file["scheduler"] |= {"pool": "highmem", "idle_timeout": "1s"}
+    file["scheduler"] |= {"pool": "highmem", "idle_timeout": "10s"}  # time to save its log after a failure
     workspace.up(file)
     dice, reloaded = random.Random(SEED), 0
     with workspace.connect("chaos") as client:
