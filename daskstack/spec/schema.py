@@ -70,6 +70,10 @@ class _AsTyped(GenerateJsonSchema):
         entry = self.generate_inner(schema["values_schema"]) if "values_schema" in schema else {}
         return {"type": "object", "additionalProperties": _or_empty(entry) if entry else True}
 
+    def encode_default(self, dft: Any) -> Any:
+        # No others are shown, and before 2.14 pydantic cannot encode a section that it has not built yet.
+        return dft if isinstance(dft, str | int | float) else None
+
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
