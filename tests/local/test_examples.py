@@ -1,4 +1,4 @@
-"""The examples, and the Python in the docs, as written."""
+"""The examples, as written."""
 
 import os
 import re
@@ -16,10 +16,6 @@ ROOT = Path(__file__).parents[2]
 DEMO = [sys.executable, ROOT / "examples/backtest/demo.py"]
 
 
-def python_in(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
-
-
 @pytest.fixture(scope="module")
 def new_project(module_workspace):
     """As `daskstack init` wrote it."""
@@ -29,14 +25,6 @@ def new_project(module_workspace):
 
 def test_the_job_that_init_writes_runs(new_project):
     assert new_project.run(sys.executable, "job.py").stdout == "total 20540, added up on highmem\n"
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/routing.md", "docs/scaling.md", "docs/jobs.md"])
-def test_the_docs_snippets_run(new_project, page):
-    snippets = python_in(page)
-    assert snippets
-    for snippet in snippets:
-        new_project.run(sys.executable, "-c", snippet)
 
 
 def test_the_zarr_pipeline_gives_the_right_numbers_on_three_groups(new_project, tmp_path):
@@ -53,12 +41,6 @@ def test_the_zarr_pipeline_gives_the_right_numbers_on_three_groups(new_project, 
     np.testing.assert_allclose(
         xr.open_zarr(tmp_path / "out", consolidated=False)["frost_risk"].load(), expected
     )
-
-
-def test_the_platform_snippet_previews(workspace):
-    (program,) = python_in("docs/architecture.md")
-    workspace.write_program(program)
-    assert ("create", "daskstack:index:WorkerGroup", "ml/ranker/large") in workspace.changes()
 
 
 def leftovers(folder):

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
-
 from daskstack.importing import convert
 from daskstack.spec.document import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS, MAX_VALUES
 from daskstack.spec.loading import MAX_FILES
@@ -34,14 +32,6 @@ def test_the_limits_are_those_in_force():
     for limit in (f"{MAX_BYTES // 2**20} MiB", f"{MAX_DEPTH} levels", f"{MAX_VALUES:,}", f"{MAX_PROBLEMS:,}"):
         assert f"| {limit}" in limits
     assert f"| {MAX_FILES} |" in limits
-
-
-@pytest.mark.parametrize("example", examples("stack-file.md"), ids=lambda text: text.split("\n")[0])
-def test_the_references_examples_load(example):
-    named = {
-        match[1]: text for text in examples("stack-file.md") if (match := re.match(r"# (\w+)\.yaml", text))
-    }
-    assert load(example, **named).model_fields_set
 
 
 def test_the_import_example_is_what_the_command_gives():

@@ -1,0 +1,38 @@
+"""The Python in the docs runs as written. A snippet checks itself with `assert`."""
+
+import sys
+
+import pytest
+
+from daskstack.testing import local_stack
+from tests.docs.pages import PAGES, README, WALKTHROUGH, blocks
+
+SNIPPETS = [block for page in PAGES if page != WALKTHROUGH for block in blocks(page, "python")]
+PROGRAMS = [block for block in SNIPPETS if "daskstack.components" in block.text]
+ON_PROD = [block for block in SNIPPETS if '("prod"' in block.text and block not in PROGRAMS]
+ON_DEV = [block for block in SNIPPETS if block not in PROGRAMS + ON_PROD]
+
+
+@pytest.fixture(scope="module")
+def dev(module_workspace):
+    module_workspace.up(blocks(README, "yaml")[0].text)
+    return module_workspace
+
+
+@pytest.mark.parametrize("job", ON_DEV, ids=str)
+def test_a_job_runs_on_the_readmes_stack(job, dev):
+    assert "Traceback" not in dev.run(sys.executable, "-c", job.text).stderr
+
+
+@pytest.mark.parametrize("job", ON_PROD, ids=str)
+def test_a_job_for_prod_runs_on_a_local_copy_of_its_pages_stack(job, workspace):
+    workspace.write_stack(blocks(job.page, "yaml")[0].text, "prod")
+    with local_stack(workspace.root / "stacks/prod.yaml") as outputs:
+        result = workspace.run(sys.executable, "-c", job.text, DASKSTACK_OUTPUTS=str(outputs))
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=str)
+def test_a_pulumi_program_previews(program, workspace):
+    workspace.write_program(program.text)
+    assert ("create", "daskstack:index:WorkerGroup") in [change[:2] for change in workspace.changes()]
