@@ -106,6 +106,15 @@ def tls_contexts(server: Any) -> list[ssl.SSLContext]:
     return [context for context in (*listening, server.connection_args.get("ssl_context")) if context]
 
 
+def event_topics(scheduler: Scheduler) -> dict[str, Any]:
+    return getattr(getattr(scheduler, "_broker", None), "_topics", {})
+
+
+def stealing_records(scheduler: Scheduler, name: str) -> dict[Any, Any]:
+    """Older Dasks keep some of these on the scheduler."""
+    return getattr(scheduler.extensions.get("stealing"), name, getattr(scheduler, name, {}))
+
+
 def stimulus() -> str:
     return f"daskstack-{time()}"
 

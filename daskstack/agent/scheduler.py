@@ -19,6 +19,7 @@ from daskstack.agent.crashes import Crashes
 from daskstack.agent.departures import Departures
 from daskstack.agent.fleet import Fleet, group_of
 from daskstack.agent.handlers import Handlers
+from daskstack.agent.history import History
 from daskstack.agent.link import Link
 from daskstack.agent.router import Router
 from daskstack.agent.scaler import Scaler
@@ -72,6 +73,7 @@ class Agent(SchedulerPlugin):
         self._tasks.append(asyncio.create_task(self._link.run()))
         contexts = [self._context, *hooks.tls_contexts(self._scheduler)]
         self._tasks.append(asyncio.create_task(follow_certificate(self._tls_folder, contexts)))
+        self._tasks.append(asyncio.create_task(History(self._scheduler).run()))
         await self._declared.wait()
         self._tasks.append(asyncio.create_task(self._run()))
 

@@ -1,0 +1,123 @@
+"""What a real scheduler keeps of the jobs that have left."""
+
+import gc
+import time
+import weakref
+
+import dask.config
+import pytest
+from dask.utils import key_split
+from distributed import Client, Event, LocalCluster, span
+
+from daskstack.agent import hooks
+from daskstack.agent.history import History
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def cluster():
+    with (
+        dask.config.set({"distributed.scheduler.events-cleanup-delay": "10ms"}),
+        LocalCluster(
+            n_workers=1, threads_per_worker=2, processes=False, dashboard_address="127.0.0.1:0"
+        ) as one,
+    ):
+        yield one
+
+
+@pytest.fixture
+def forget(cluster):
+    history = History(cluster.scheduler)
+
+    async def on_the_loop():
+        history.forget(time.time() + 1)
+
+    return lambda: cluster.sync(on_the_loop)
+
+
+def run_job(cluster, name):
+    with Client(cluster, set_as_default=False) as client:
+        assert client.submit(abs, -1, key=name).result() == 1
+    until(lambda: name not in cluster.scheduler.tasks, "the job's task to go")
+    return client.id
+
+
+def test_the_topics_and_subscriptions_of_past_clients_go(cluster, forget):
+    topics = hooks.event_topics(cluster.scheduler)
+    with Client(cluster, set_as_default=False) as staying:
+        left = run_job(cluster, "job")
+        until(lambda: not topics[left].events, "Dask to empty the topic")
+        assert left in topics["print"].subscribers
+        forget()
+        assert left not in topics
+        assert topics["print"].subscribers == {staying.id}
+
+
+def test_unnamed_spans_go_unless_their_results_are_held(cluster, forget):
+    spans = cluster.scheduler.extensions["spans"]
+    with Client(cluster, set_as_default=False) as client:
+        held = client.submit(abs, -1, key="held")
+        held.result()
+        with span("mine"):
+            run_job(cluster, "named")
+        for name in ("first", "second", "last"):
+            run_job(cluster, name)
+        forgotten = spans.root_spans[2].id
+        forget()
+        assert [group.name for one in spans.spans.values() for group in one.groups] == [
+            "held",
+            "named",
+            "last",
+        ]
+        assert spans.root_spans == list(spans.spans.values())
+        spans.heartbeat(None, {("execute", forgotten, "first", "thread-cpu", "seconds"): 1})
+        assert client.submit(abs, held).result() == 1
+
+
+def test_a_scheduler_that_is_never_idle_forgets_past_jobs_too(cluster, forget):
+    scheduler = cluster.scheduler
+    with Client(cluster, set_as_default=False) as client:
+        gate = Event(client=client)
+        endless = client.submit(gate.wait, key="endless")
+        until(lambda: any(client.processing().values()), "the task to start")
+        for name in ("first", "second"):
+            run_job(cluster, name)
+        records = [*scheduler.computations, *scheduler.extensions["spans"].root_spans]
+        before = [len(record.groups) for record in records]
+        forget()
+        after = [len(record.groups) for record in records]
+        gate.set()
+        assert endless.result()
+    assert (before, after) == ([3, 3], [1, 1])
+
+
+def is_freed(reference):
+    gc.collect()
+    return reference() is None
+
+
+def test_a_task_of_a_kind_that_never_succeeds_is_freed_with_its_key(cluster, forget):
+    with Client(cluster, set_as_default=False) as client:
+        failing = client.submit(divmod, 1, 0, key="failing")
+        assert isinstance(failing.exception(), ZeroDivisionError)
+        task = weakref.ref(cluster.scheduler.tasks["failing"])
+    until(lambda: not cluster.scheduler.tasks, "the task to go")
+    assert not is_freed(task), "Dask no longer keeps it"
+    forget()
+    assert is_freed(task)
+    assert key_split.cache_info().currsize == 0
+
+
+def test_work_stealing_forgets_only_the_workers_that_have_left(cluster, forget):
+    scheduler, stealing = cluster.scheduler, cluster.scheduler.extensions["stealing"]
+    cluster.scale(2)
+    cluster.wait_for_workers(2)
+    for worker in scheduler.workers.values():
+        # As when it looks for a thief.
+        stealing._combined_nprocessing(worker)
+        stealing._combined_occupancy(worker, occupancies={worker: 0})
+    cluster.scale(1)
+    until(lambda: len(scheduler.workers) == 1, "a worker to leave")
+    assert len(stealing.in_flight_tasks) == 2
+    forget()
+    assert set(stealing.in_flight_tasks) == set(stealing.in_flight_occupancy) == {*scheduler.workers.values()}
