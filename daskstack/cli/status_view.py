@@ -1,0 +1,169 @@
+"""A stack's status as lines of a given width. Pure."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from daskstack.cli.terminal import count
+from daskstack.errors import printable
+from daskstack.wire import Message
+
+# Each figure's title, and a shorter one for narrow terminals.
+_TITLES = {
+    "wanted": ("wanted", "want"),
+    "starting": ("starting", "start"),
+    "running": ("running", "run"),
+    "draining": ("draining", "drain"),
+    "waiting_tasks": ("tasks waiting", "tasks"),
+}
+_PRICE = "usd_per_hour"
+# A stack with more groups than this shows only those in use.
+_FEW_GROUPS = 12
+_LONGEST_NAME = 28
+_GAP = "  "
+_INDENT = "    "
+
+
+def render(report: Message, width: int, *, everything: bool = False) -> list[Text]:
+    """What needs attention comes first, since `--watch` has only one screen."""
+    models: dict[str, Message] = report["models"]
+    everything = everything or sum(len(model["groups"]) for model in models.values()) <= _FEW_GROUPS
+    listed = sorted(
+        (name for name, model in models.items() if everything or _is_busy(model)),
+        key=lambda name: not _has_news(models[name]),
+    )
+    lines = _wrap(_title(report), width, "bold")
+    for warning in report["warnings"]:
+        lines += _wrap(f"warning: {warning}", width, "yellow")
+    if listed:
+        table = _Table.fit(report["env"], {name: models[name] for name in listed}, width)
+        lines += [Text(), table.header()]
+        for name in listed:
+            lines += table.rows(name, models[name], everything=everything)
+    for state, heading, style in (("awake", "awake, with no workers", "green"), ("asleep", "asleep", "dim")):
+        if names := [
+            name for name, model in models.items() if model["state"] == state and name not in listed
+        ]:
+            lines += [Text(), Text(heading, "bold"), *(Text(row, style) for row in _columns(names, width))]
+    return lines
+
+
+def crop(lines: list[Text], height: int) -> list[Text]:
+    if len(lines) <= height:
+        return lines
+    kept = lines[: max(height - 1, 0)]
+    return [*kept, Text(f"... {len(lines) - len(kept)} more lines without --watch", "dim")]
+
+
+def _title(report: Message) -> str:
+    models = report["models"].values()
+    awake = sum(model["state"] != "asleep" for model in models)
+    workers = sum(one["running"] + one["draining"] for model in models for one in model["groups"].values())
+    parts = [f"{awake} of {count(len(models), 'model')} awake", count(workers, "worker")]
+    if costs := [model[_PRICE] for model in models if _PRICE in model]:
+        parts.append(f"${sum(costs):.2f} an hour for their pods")
+    return f"{report['env']} on {report['target']}: {', '.join(parts)}"
+
+
+def _reason(state: Message) -> str:
+    """A plain start shows in the figures already."""
+    return "" if state["reason"] == "starting" else str(state["reason"])
+
+
+def _is_in_use(group: Message) -> bool:
+    return bool(group["reason"]) or any(group[key] for key in _TITLES)
+
+
+def _is_busy(model: Message) -> bool:
+    return model["state"] == "waking" or any(map(_is_in_use, model["groups"].values()))
+
+
+def _has_news(model: Message) -> bool:
+    return any(map(_reason, (model, *model["groups"].values())))
+
+
+def _label(name: str, model: Message) -> Text:
+    style = {"awake": "green", "waking": "yellow", "asleep": "dim"}[model["state"]]
+    # In words too, for terminals without colour.
+    return Text(name if model["state"] == "awake" else f"{name} ({model['state']})", style)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Not Rich's own, in which a reason cannot span the row and would be folded into a sliver."""
+
+    env: str
+    width: int
+    name_width: int
+    group_width: int
+    titles: dict[str, str]
+
+    @classmethod
+    def fit(cls, env: str, models: dict[str, Message], width: int) -> "_Table":
+        groups = [group for model in models.values() for group in model["groups"]]
+        group_width = max(map(len, ["group", *groups]))
+        price = {_PRICE: "   $/h"} if any(_PRICE in model for model in models.values()) else {}
+        labels = [len("model"), *(len(_label(name, model)) for name, model in models.items())]
+        usual = max(length for length in labels if length <= _LONGEST_NAME)
+        for length in (0, 1):
+            titles = {key: choices[length] for key, choices in _TITLES.items()} | price
+            room = width - group_width - len(_GAP) - sum(len(_GAP + title) for title in titles.values())
+            if room >= usual:
+                break
+        # Without room for them, all names get lines of their own.
+        return cls(env, width, usual if room >= usual else 0, group_width, titles)
+
+    def header(self) -> Text:
+        lead = "model" if self.name_width else ""
+        return self._row(Text(lead), "group", map(Text, self.titles.values()), "bold")
+
+    def rows(self, name: str, model: Message, *, everything: bool) -> Iterator[Text]:
+        groups = {group: one for group, one in model["groups"].items() if everything or _is_in_use(one)}
+        lead, logs = _label(name, model), f"daskstack logs {self.env} {name}"
+        if len(lead) > self.name_width or _reason(model) or not groups:
+            yield lead
+            yield from self._explain(_reason(model), logs)
+            lead = Text()
+        for group, state in groups.items():
+            yield self._row(lead, group, (self._figure(state, key) for key in self.titles))
+            yield from self._explain(_reason(state), f"{logs} --group {group}")
+            lead = Text()
+
+    @staticmethod
+    def _figure(state: Message, key: str) -> Text:
+        value = state.get(key, 0)
+        return Text(f"{value:.2f}" if key == _PRICE else str(value), "" if value else "dim")
+
+    def _row(self, lead: Text, group: str, figures: Iterator[Text], style: str = "") -> Text:
+        row = Text.assemble(lead, " " * (self.name_width - len(lead)), _GAP, style=style)
+        row.append(group.ljust(self.group_width))
+        for title, figure in zip(self.titles.values(), figures, strict=True):
+            row.append(" " * max(len(_GAP + title) - len(figure), 1)).append(figure)
+        return row
+
+    def _explain(self, reason: str, logs: str) -> Iterator[Text]:
+        """Of a crashed process's output, only the last line."""
+        paragraphs = printable(reason.expandtabs()).strip().splitlines()
+        if len(paragraphs) > 1:
+            paragraphs = [paragraphs[0].removesuffix(" Its last lines:"), paragraphs[-1], f"See `{logs}`."]
+        for paragraph in paragraphs:
+            yield from _wrap(paragraph, self.width, "yellow", _INDENT)
+
+
+def _wrap(text: str, width: int, style: str, indent: str = "") -> list[Text]:
+    lines = textwrap.wrap(text, max(width - len(indent), 1), break_on_hyphens=False)
+    return [Text(indent + line, style) for line in lines]
+
+
+def _columns(names: Sequence[str], width: int) -> list[str]:
+    """Down and then across, as `ls` does."""
+    for height in range(1, len(names) + 1):
+        columns = [names[index * height :][:height] for index in range(math.ceil(len(names) / height))]
+        widths = [max(map(len, column)) for column in columns]
+        if sum(widths) + len(_GAP) * len(widths) <= width:
+            break
+    rows = zip(*([*column, *[""] * (height - len(column))] for column in columns), strict=True)
+    return [(_GAP + _GAP.join(map(str.ljust, row, widths))).rstrip() for row in rows]

@@ -1,0 +1,89 @@
+"""What `daskstack status` shows, at any size of fleet and of terminal."""
+
+import pytest
+
+from daskstack.cli.status_view import crop, render
+from daskstack.supply import crash
+
+LONG = "compute-times-series.prophet_with_holidays"
+EMPTY = {"wanted": 0, "starting": 0, "running": 0, "draining": 0, "waiting_tasks": 0, "reason": ""}
+
+
+def model(state="asleep", reason="", **groups):
+    every = {name: EMPTY | groups.get(name, {}) for name in ("cpu", "highmem", "gpu")}
+    return {"state": state, "reason": reason, "groups": every}
+
+
+def report(sleeping=0, warnings=(), **models):
+    models = {f"model-{index:02}": model() for index in range(sleeping)} | models
+    return {"env": "prod", "target": "gke", "warnings": warnings, "models": models}
+
+
+def shown(status, width=80, **options):
+    return [line.plain for line in render(status, width, **options)]
+
+
+@pytest.fixture
+def fleet():
+    crashed = str(crash(3, "status 1", "Traceback (most recent call last):\n  ...\nImportError: \x1b[2Jcudf"))
+    return report(
+        55,
+        ["The certificates expire in 10 days."],
+        busy=model(
+            "awake", cpu={"wanted": 12, "starting": 2, "running": 10, "draining": 1, "waiting_tasks": 400}
+        ),
+        idle=model("awake"),
+        rising=model("waking", "Pulling: a large image"),
+        unlucky=model("awake", gpu={"wanted": 1, "starting": 1, "waiting_tasks": 3, "reason": crashed}),
+        **{LONG: model("awake", highmem={"wanted": 1, "starting": 1, "reason": "starting"})},
+    )
+
+
+def test_a_fleet_shows_trouble_first_and_only_the_groups_in_use(fleet):
+    assert shown(fleet)[:19] == [
+        "prod on gke: 5 of 60 models awake, 11 workers",
+        "warning: The certificates expire in 10 days.",
+        "",
+        "model            group    wanted  starting  running  draining  tasks waiting",
+        "rising (waking)",
+        "    Pulling: a large image",
+        "unlucky          gpu           1         1        0         0              3",
+        "    CrashLoopBackOff: the process ended with status 1.",
+        r"    ImportError: \x1b[2Jcudf",
+        "    See `daskstack logs prod unlucky --group gpu`.",
+        "busy             cpu          12         2       10         1            400",
+        LONG,
+        "                 highmem       1         1        0         0              0",
+        "",
+        "awake, with no workers",
+        "  idle",
+        "",
+        "asleep",
+        "  model-00  model-07  model-14  model-21  model-28  model-35  model-42  model-49",
+    ]
+
+
+@pytest.mark.parametrize("everything", [False, True])
+@pytest.mark.parametrize("width", [42, 50, 60, 80, 200])
+def test_every_model_is_named_once_and_no_line_is_too_long(fleet, width, everything):
+    lines = shown(fleet, width, everything=everything)
+    assert max(map(len, lines)) <= width
+    words = [word for line in lines if not line.startswith("    ") for word in line.split()]
+    assert all(words.count(name) == 1 for name in fleet["models"])
+    assert any(line.split()[-6:] == ["cpu", "12", "2", "10", "1", "400"] for line in lines)
+    assert sum("highmem" in line for line in lines) == (60 if everything else 1)
+
+
+def test_a_small_stack_shows_every_group_with_its_price():
+    priced = model("awake", gpu={"wanted": 2, "running": 2, "usd_per_hour": 1.7}) | {"usd_per_hour": 1.75}
+    lines = shown(report(ranker=priced, resting=model()), 100)
+    assert lines[0] == "prod on gke: 1 of 2 models awake, 2 workers, $1.75 an hour for their pods"
+    assert [line.split()[-1] for line in lines[2:6]] == ["$/h", "0.00", "0.00", "1.70"]
+    assert lines[6].startswith("resting (asleep)  cpu")
+
+
+def test_watching_says_what_does_not_fit_the_screen(fleet):
+    lines = render(fleet, 80)
+    assert crop(lines, len(lines)) == lines
+    *kept, note = crop(lines, 10)
+    assert kept == lines[:9] and note.plain == f"... {len(lines) - 9} more lines without --watch"
