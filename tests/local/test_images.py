@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import daskstack
+from daskstack.environment import this_environment
 from tests.support import tasks
 from tests.support.waiting import until, until_equal
 
@@ -58,9 +59,13 @@ def stack(module_workspace):
     # One group finds another numpy first, as it would in an image of its own.
     (module_workspace.root / "other" / "numpy-1.0.0.dist-info").mkdir(parents=True)
     other_numpy = {"env": {"PYTHONPATH": str(module_workspace.root / "other")}}
+    # The image has a daskstack of its own, which must never be the one that is loaded.
+    (module_workspace.root / "stale" / "daskstack").mkdir(parents=True)
+    (module_workspace.root / "stale/daskstack/__init__.py").write_text("raise ImportError('another version')")
+    stale = {"PYTHONPATH": str(module_workspace.root / "stale")}
     packages = [f"dask=={OLDEST_DASK}", "numpy", "pandas", "pyarrow"]
     models = {
-        "old": {"local": {"python": OTHER_PYTHON, "packages": packages}},
+        "old": {"local": {"python": OTHER_PYTHON, "packages": packages}, "env": stale},
         "same": {"groups": {"cpu": {}, "gpu": other_numpy}},
         "ancient": {"local": {"packages": ["dask==2024.12.1"]}},
     }
@@ -89,6 +94,23 @@ def test_p1_another_python_is_refused_before_anything_is_sent(stack):
     ):
         assert way_out in str(caught.value)
     assert tasks.status(stack)["old"]["clients"] == 0
+
+
+def test_the_check_can_be_lowered_to_one_warning_or_turned_off(stack, monkeypatch, recwarn):
+    # Only in name, since a real other Python could crash the worker.
+    monkeypatch.setitem(this_environment(), "python", "3.9.0")
+    for check, warnings in (("off", 0), ("warn", 1), ("warn", 1)):
+        with stack.connect("same", check=check) as client:
+            assert client.submit(tasks.group).result() == "cpu" and len(recwarn) == warnings
+    assert "3.9.0" in str(recwarn.pop(daskstack.EnvironmentMismatchWarning).message)
+    with pytest.raises(daskstack.EnvironmentMismatchError):
+        stack.connect("same")
+
+
+def test_p1_another_patch_level_passes_in_silence(stack, monkeypatch, recwarn):
+    monkeypatch.setitem(this_environment(), "python", f"{THIS_PYTHON}.99")
+    with stack.connect("same") as client:
+        assert client.submit(tasks.group).result() == "cpu" and not recwarn
 
 
 def test_p1_another_numpy_in_one_group_is_reported_once(stack, recwarn):
@@ -175,6 +197,11 @@ def test_check_covers_the_fleet_and_names_a_dask_that_is_too_old(stack):
     assert (models["old"]["dask"], models["old"]["differences"][0]["breaks"]) == (OLDEST_DASK, True)
     assert not any(difference["breaks"] for difference in models["same"]["differences"])
     assert "needs 2025.1" in stack.cli("logs", "dev", "ancient").stdout
+
+
+def test_dashboard_says_what_to_install(stack):
+    result = stack.cli("dashboard", "dev", "old", "--no-browser", check=False)
+    assert result.returncode == 1 and "needs bokeh. Add 'bokeh>=3.1' to" in result.stderr
 
 
 def test_metrics_count_each_groups_workers(stack):
