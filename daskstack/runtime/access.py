@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import logging
 import os
@@ -32,7 +33,8 @@ _CONTROLLER_SECONDS = {"local": 5, "kubernetes": 60, "gke": 60}
 
 def say(news: str) -> None:
     """A warning, so that it shows with no logging set up."""
-    logger.warning("daskstack: %s", printable(news))
+    # In a client's own context, Jupyter would print it under the cell that connected, not the one that waits.
+    contextvars.Context().run(logger.warning, "daskstack: %s", printable(news))
 
 
 class Access:

@@ -16,7 +16,7 @@ from daskstack.runtime.access import Access, say
 from daskstack.runtime.tables import html_table
 from daskstack.wire import Message, split_address
 
-_COLUMNS = ("wanted", "starting", "running", "draining")
+_COLUMNS = ("wanted", "starting", "running", "draining", "waiting_tasks")
 
 
 class ModelHandle:
@@ -193,13 +193,22 @@ class ModelHandle:
     def _repr_html_(self) -> str:
         if not self.asynchronous and self.status == Status.running:
             self.groups()
-        rows: list[tuple[str, ...]] = [("group", "worker", "range", *_COLUMNS, "")]
+        rows = [["group", "each worker", "range", *_COLUMNS[:-1], "tasks waiting", "why"]]
         for name, shape in self._shapes.items():
             state = self._groups[name]
-            worker = f"{shape.cores:g} cores, {format_bytes(shape.memory)}" + f", {shape.gpus} GPU" * bool(
-                shape.gpus
-            )
-            figures = (str(state.get(column, 0)) for column in _COLUMNS)
             title = f"{name} (default)" if shape.default else name
-            rows.append((title, worker, f"{shape.min} to {shape.max}", *figures, state.get("reason", "")))
+            figures = (str(state.get(column, 0)) for column in _COLUMNS)
+            rows.append(
+                [title, _size(shape), f"{shape.min} to {shape.max}", *figures, state.get("reason", "")]
+            )
+        if not any(row[-1] for row in rows[1:]):
+            rows = [row[:-1] for row in rows]
         return f"<h4>{html.escape(self.name)}</h4>{html_table(rows)}"
+
+
+def _size(shape: Shape) -> str:
+    def some(number: float, noun: str) -> str:
+        return f"{number:g} {noun}{'' if number == 1 else 's'}"
+
+    parts = [some(shape.cores, "core"), format_bytes(shape.memory).replace(".00", "")]
+    return ", ".join(parts + [some(shape.gpus, "GPU")] * bool(shape.gpus))
