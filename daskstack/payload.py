@@ -1,6 +1,7 @@
 """The arguments and results of calls by name, in a form that any Python can read: never a pickle.
 
 A payload is the length of a JSON document, that document, and the attachments that it refers to.
+Each attachment starts at a multiple of 64 bytes, so that an array can be used where it lies.
 """
 
 import ast
@@ -13,24 +14,31 @@ from daskstack.errors import PayloadError
 
 _TAG = "$daskstack"
 _LENGTH_BYTES = 8
+_ALIGNMENT = 64
+_LARGE_BYTES = 2**20
 _ALLOWED = "JSON values, bytes, dates, NumPy arrays, and pandas or Arrow tables"
 
 
-def encode(value: object) -> bytes:
+def encode(value: object) -> bytearray:
     attachments: list[Any] = []
     try:
         document = json.dumps([_describe(value, attachments), [len(one) for one in attachments]]).encode()
     except RecursionError:
         raise PayloadError("The value contains itself, or is nested too deeply.") from None
-    return b"".join([len(document).to_bytes(_LENGTH_BYTES, "big"), document, *attachments])
+    parts = [len(document).to_bytes(_LENGTH_BYTES, "big") + document]
+    for attachment in attachments:
+        parts += [bytes(-len(parts[-1]) % _ALIGNMENT), attachment]
+    # Writable, because Dask would give the receiver a read-only view of bytes.
+    return bytearray().join(parts)
 
 
-def decode(payload: bytes | memoryview) -> Any:
+def decode(payload: bytes | bytearray | memoryview) -> Any:
     view = memoryview(payload)
     position = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "big")
     description, lengths = json.loads(bytes(view[_LENGTH_BYTES:position]))
     attachments = []
     for length in lengths:
+        position += -position % _ALIGNMENT
         attachments.append(view[position : position + length])
         position += length
     try:
@@ -117,8 +125,10 @@ def _build(description: Any, attachments: list[memoryview]) -> Any:
         import numpy
 
         dtype = numpy.lib.format.descr_to_dtype(ast.literal_eval(description["dtype"]))
-        # A copy, so that it is aligned and can be written to.
-        array = numpy.frombuffer(data, dtype).reshape(description["shape"]).copy()
+        array = numpy.frombuffer(data, dtype).reshape(description["shape"])
+        # A small array would keep the whole payload alive.
+        if not (array.flags.aligned and array.flags.writeable and array.nbytes >= _LARGE_BYTES):
+            array = array.copy()
         return array[()] if description["scalar"] else array
     import pyarrow
 

@@ -88,10 +88,11 @@ class Model:
                 f"{function!r:.80} does not name a function. Write 'package.module:name'."
             )
         arguments = payload.encode([args, kwargs])
+        is_large = len(arguments) > _LARGE_BYTES
         message = {
             "call": next(self._numbers),
             "function": function,
-            "arguments": to_serialize(memoryview(arguments)) if len(arguments) > _LARGE_BYTES else arguments,
+            "arguments": to_serialize(memoryview(arguments)) if is_large else bytes(arguments),
             "mark": {"groups": [group] if group else [], "resources": sorted((resources or {}).items())},
         }
         future = Future()

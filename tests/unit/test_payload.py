@@ -47,6 +47,17 @@ def test_arrays_come_back_equal_and_writable(array):
         assert received.flags.writeable
 
 
+def test_large_arrays_are_used_where_they_lie_unless_that_is_read_only():
+    sent = {"odd": b"abc", "first": np.arange(300_000.0), "second": np.arange(200_001)}
+    payload = encode(sent)
+    for source, is_shared in ((payload, True), (bytes(payload), False)):
+        received = decode(source)
+        for name in ("first", "second"):
+            np.testing.assert_array_equal(received[name], sent[name])
+            assert received[name].flags.writeable and received[name].flags.aligned
+            assert np.shares_memory(received[name], np.frombuffer(source, "u1")) == is_shared
+
+
 def test_frames_and_series_keep_their_index_and_types():
     days = pd.date_range("2001-01-01", periods=3, tz="UTC", name="day")
     frame = pd.DataFrame({"y": [1.5, None, 3], "kind": pd.Categorical(list("aba"))}, days)
