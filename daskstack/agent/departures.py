@@ -22,6 +22,11 @@ _SILENCE_SECONDS = 5
 _LINGER_SECONDS = 1
 
 
+def _has_emptied(drain: Drain, workers: list[WorkerState]) -> bool:
+    """Of an instance with several processes, one may have joined since the drain began."""
+    return drain.is_complete and not drain.stranded() and set(workers) <= set(drain.workers)
+
+
 class Departures:
     def __init__(self, scheduler: Scheduler, fleet: Fleet, on_change: Callable[[], None]) -> None:
         self._scheduler, self._fleet, self._on_change = scheduler, fleet, on_change
@@ -109,7 +114,7 @@ class Departures:
             if worker.has_what or not drain.is_complete:
                 # Peers may still be fetching from it, and a copy that was counted on may yet be lost.
                 await asyncio.sleep(_LINGER_SECONDS)
-            if drain.is_complete and not drain.stranded():
+            if _has_emptied(drain, workers):
                 return
 
     def _member(self, name: str, workers: list[WorkerState], tied: Collection[str]) -> Member:
@@ -132,7 +137,7 @@ class Departures:
 
     def _force(self, name: str, workers: list[WorkerState]) -> Drain:
         drain = self._drains.get(name)
-        if drain is None or (drain.task.done() and (not drain.is_complete or drain.stranded())):
+        if drain is None or (drain.task.done() and not _has_emptied(drain, workers)):
             drain = self._start(name, workers, forced=True)
         drain.forced = True
         return drain

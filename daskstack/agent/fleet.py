@@ -21,6 +21,10 @@ def instance_of(worker: WorkerState) -> str:
     return worker.extra.get(INTRODUCTION, {}).get("instance", worker.address)  # type: ignore[no-any-return]
 
 
+def gpu_fault_of(worker: WorkerState) -> str | None:
+    return worker.extra.get(INTRODUCTION, {}).get("gpu_fault")  # type: ignore[no-any-return]
+
+
 def marker_resource(group: str) -> str:
     """What a group's workers advertise where Dask's private hooks cannot be used."""
     return f"group:{group}"

@@ -69,9 +69,7 @@ class Handlers:
         agent, failure = self._agent, ""
         with self._awaiting(counts):
             await agent.next_step()
-            while short := [
-                name for name, count in counts.items() if len(agent.departures.serving(name)) < count
-            ]:
+            while short := [name for name, count in counts.items() if self._whole_workers(name) < count]:
                 failure = next(filter(None, (self._hopeless(name, counts[name]) for name in short)), "")
                 if failure or time.monotonic() >= deadline or comm.closed():
                     break
@@ -122,6 +120,12 @@ class Handlers:
         if "comm" in self._dask_scatter.__code__.co_varnames:
             arguments["comm"] = comm
         return await self._dask_scatter(workers=workers, **arguments)
+
+    def _whole_workers(self, group: str) -> int:
+        """Those of which every process has joined."""
+        shape = self._agent.fleet.shapes.get(group)
+        joined = self._agent.departures.serving(group).values()
+        return sum(len(workers) >= shape.processes for workers in joined) if shape else 0
 
     def _running(self, group: str) -> list[str]:
         return [worker.address for worker in self._agent.fleet.workers[group] & self._scheduler.running]

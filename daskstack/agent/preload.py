@@ -4,10 +4,12 @@ import os
 import re
 import sys
 import traceback
+import warnings
 from importlib import import_module
 from typing import Any
 
 import dask.config
+from distributed import Nanny
 from distributed.preloading import process_preloads
 
 # First on the path: the agent must match the controller, whatever daskstack the image holds.
@@ -16,7 +18,15 @@ if os.environ["DASKSTACK_CODE"] not in sys.path:
 
 
 _OLDEST_DASK = (2025, 1)
-_ROLE = "worker" if "DASKSTACK_GROUP" in os.environ else "scheduler"
+
+# The processes of a worker with several GPUs are all given one port, and all but the first take another.
+warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+
+
+def _role(server: Any) -> str:
+    if "DASKSTACK_GROUP" not in os.environ:
+        return "scheduler"
+    return "nanny" if isinstance(server, Nanny) else "worker"
 
 
 async def dask_setup(server: Any) -> None:
@@ -25,13 +35,14 @@ async def dask_setup(server: Any) -> None:
             f"This image has Dask {dask.__version__}, and daskstack needs 2025.1 or later.", file=sys.stderr
         )
         os._exit(1)
+    role = _role(server)
     try:
         # Our `--preload` displaces those in Dask's configuration, the image's own included.
         names, arguments = (
-            dask.config.get(f"distributed.{_ROLE}.{key}") for key in ("preload", "preload-argv")
+            dask.config.get(f"distributed.{role}.{key}") for key in ("preload", "preload-argv")
         )
-        configured = process_preloads(server, names, arguments)
-        await import_module(f"daskstack.agent.{_ROLE}").setup(server)
+        configured = process_preloads(server, *(([], []) if role == "nanny" else (names, arguments)))
+        await import_module(f"daskstack.agent.{role}").setup(server)
         await configured.start()
     except Exception:
         # Dask would log this and carry on, as a process that routes nothing.
@@ -40,5 +51,5 @@ async def dask_setup(server: Any) -> None:
 
 
 def dask_teardown(server: Any) -> None:
-    if _ROLE == "worker":
-        import_module("daskstack.agent.worker").teardown(server)
+    if (role := _role(server)) != "scheduler":
+        import_module(f"daskstack.agent.{role}").teardown(server)

@@ -17,7 +17,7 @@ from daskstack.agent import hooks
 from daskstack.agent.balance import rebalance
 from daskstack.agent.crashes import Crashes
 from daskstack.agent.departures import Departures
-from daskstack.agent.fleet import Fleet, group_of
+from daskstack.agent.fleet import Fleet, gpu_fault_of, group_of
 from daskstack.agent.handlers import Handlers
 from daskstack.agent.history import History
 from daskstack.agent.link import Link
@@ -122,8 +122,12 @@ class Agent(SchedulerPlugin):
             self._backpressure.transition(task, finish)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        self.fleet.add(scheduler.workers[worker])
-        if self.fleet.learn_environment(scheduler.workers[worker]):
+        state = scheduler.workers[worker]
+        self.fleet.add(state)
+        peers = self.fleet.workers[group_of(state)] - {state}
+        if (fault := gpu_fault_of(state)) and not any(map(gpu_fault_of, peers)):
+            self._tell_clients(f"{group_of(state)}: its workers cannot see their GPUs. {fault}")
+        if self.fleet.learn_environment(state):
             scheduler.log_event(contract.ENVIRONMENT_TOPIC, {"groups": dict(self.fleet.environments)})
         self._due.set()
 

@@ -5,16 +5,15 @@ import contextlib
 import logging
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import Any
 
-import psutil
 from distributed import Worker
 from distributed.core import Status
 
 from daskstack import contract
 from daskstack.agent import hooks
+from daskstack.agent.endings import exit_now, start_over
 from daskstack.agent.fleet import INTRODUCTION, marker_resource
 from daskstack.environment import this_environment
 from daskstack.renewal import follow_certificate
@@ -33,7 +32,9 @@ class WorkerAgent:
         self._leaving: asyncio.Task[None] | None = None
         group, instance = os.environ[contract.GROUP_VARIABLE], os.environ[contract.INSTANCE_VARIABLE]
         introduction = {"group": group, "instance": instance, "environment": this_environment()}
-        worker.name = f"{group}-worker-{instance[-5:]}"
+        if fault := os.environ.get(contract.GPU_FAULT_VARIABLE):
+            introduction["gpu_fault"] = fault
+        worker.name = f"{group}-worker-{instance[-5:]}" + (f"-{os.getpid()}" if worker.nanny else "")
         worker.startup_information[INTRODUCTION] = lambda _: introduction
         worker.handlers.update(
             daskstack_pause=self.pause, daskstack_resume=self.resume, daskstack_stop=self.stop
@@ -43,8 +44,10 @@ class WorkerAgent:
                 resources[marker_resource(group)] = _PLENTY
         tls_folder = Path(os.environ[contract.TLS_VARIABLE])
         self._renewing = asyncio.create_task(follow_certificate(tls_folder, hooks.tls_contexts(worker)))
-        loop = asyncio.get_running_loop()
-        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self.stop))
+        # A nanny passes a SIGTERM on as a request, and sends one itself only to end a worker at once.
+        if not worker.nanny:
+            loop = asyncio.get_running_loop()
+            signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self.stop))
 
     def pause(self, keys: list[Any]) -> list[bool]:
         """Start no more tasks, and say which of these have started."""
@@ -62,30 +65,22 @@ class WorkerAgent:
 
     async def _leave(self) -> None:
         worker = self._worker
+        if worker.nanny:
+            # If the request came from the scheduler, the nanny would take this exit for a crash.
+            os.kill(os.getppid(), signal.SIGTERM)
         if worker.status in (Status.running, Status.paused, Status.closing_gracefully):
             seconds = max(float(os.environ[contract.DRAIN_VARIABLE]) - _GOODBYE_SECONDS, 0)
             logger.info("Told to stop; draining for up to %g s", seconds)
             with contextlib.suppress(OSError):
                 await worker.scheduler.daskstack_leave(address=worker.address, seconds=seconds)
-        _exit()
+        exit_now()
 
     def closing(self) -> None:
-        """Dask's workers end with their scheduler. Starting over in place avoids a crash back-off."""
         if self._leaving:
-            _exit()
-        if self._worker.batched_stream.comm is None:
-            return  # it never joined, and that should show as a crash
-        logger.info("Lost the scheduler; starting over")
-        for child in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                child.kill()
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
-
-
-def _exit() -> None:
-    """At once: an abandoned task's thread would keep an orderly exit waiting."""
-    sys.stdout.flush()
-    os._exit(0)
+            exit_now()
+        # One that never joined should show as a crash.
+        if self._worker.batched_stream.comm is not None and not self._worker.nanny:
+            start_over()
 
 
 async def setup(worker: Worker) -> None:

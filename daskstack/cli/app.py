@@ -13,6 +13,7 @@ from daskstack.cli import (
     importing,
     observe,
     outputs,
+    render,
     run,
     scaffold,
     scale,
@@ -29,7 +30,14 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Write": (scaffold.init, importing.import_stack, schema.schema, deploy.validate, cost.cost),
+    "Write": (
+        scaffold.init,
+        importing.import_stack,
+        schema.schema,
+        deploy.validate,
+        render.render,
+        cost.cost,
+    ),
     "Deploy": (deploy.preview, deploy.up, deploy.destroy, deploy.shell_env),
     "Operate": (
         status.status,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pulumi
 
 from daskstack.components.checks import check_new, under, warn
+from daskstack.components.config import with_config
 from daskstack.plan import fit
 from daskstack.plan.findings import settle
 from daskstack.spec import GroupSpec, ModelSpec
@@ -35,8 +36,8 @@ class ModelCluster(pulumi.ComponentResource):
         stack: "DaskStack",
     ) -> None:
         self.name, self.stack = name, stack
-        self.spec = spec if isinstance(spec, ModelSpec) else ModelSpec.model_validate(spec)
         path = ("models", name)
+        self.spec = with_config(spec if isinstance(spec, ModelSpec) else ModelSpec.model_validate(spec), path)
         check_new(path, stack.models, stack.spec.model_conflicts(path, self.spec))
         warnings = settle(fit.check_model(stack.plan, name, self.spec))
         self.plan = stack.plan.scheduler(name, self.spec)
@@ -77,9 +78,9 @@ class WorkerGroup(pulumi.ComponentResource):
         model: ModelCluster,
     ) -> None:
         stack = model.stack
-        written = spec if isinstance(spec, GroupSpec) else GroupSpec.model_validate(spec)
-        self.name, self.spec = name, stack.spec.group(name, written)
         path = ("models", model.name, "groups", name)
+        written = with_config(spec if isinstance(spec, GroupSpec) else GroupSpec.model_validate(spec), path)
+        self.name, self.spec = name, stack.spec.group(name, written)
         check_new(path, model.groups, stack.spec.group_conflicts(path, self.spec, written))
         self.plan = stack.plan.group(model.name, model.spec, name, self.spec, default=not model.groups)
         warnings = settle(fit.check_group(stack.plan, self.plan, self.spec))

@@ -9,6 +9,7 @@ import pulumi
 from daskstack import contract
 from daskstack.components.authority import Authority
 from daskstack.components.checks import warn
+from daskstack.components.config import with_config
 from daskstack.components.model import ModelCluster
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import Site
@@ -49,7 +50,7 @@ class DaskStack(pulumi.ComponentResource):
     ) -> None:
         if cluster:
             spec = _on_cluster(spec, cluster)
-        spec = spec if isinstance(spec, StackSpec) else StackSpec.model_validate(spec)
+        spec = with_config(spec if isinstance(spec, StackSpec) else StackSpec.model_validate(spec))
         self._plan = StackPlan(pulumi.get_stack(), name, spec, cluster.owner if cluster else None)
         warnings = review(self._plan)
         super().__init__("daskstack:index:DaskStack", name, None, opts)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from daskstack.importing.draft import Draft, number
 from daskstack.importing.pods import VARIABLE_REFERENCE, is_same
 from daskstack.importing.source import Value
+from daskstack.spec import CudaSpec
 from daskstack.spec.units import parse_bytes
 
 # How processes find and name each other. daskstack does that its own way, and nothing is lost.
@@ -38,7 +39,12 @@ def carry_command(draft: Draft, role: str, words: list[Value]) -> None:
     """A container's command and arguments. `role` is worker or scheduler."""
     lead = next((index for index, word in enumerate(words) if word.text().startswith("--")), len(words))
     program = " ".join(word.text() for word in words[:lead])
-    if lead and not re.fullmatch(rf"(\S*/)?(python\S* -m )?dask[- ]{role}( [^-\s]\S*)?", program):
+    if role == "worker" and re.fullmatch(r"(\S*/)?dask[- ]cuda[- ]worker( [^-\s]\S*)?", program):
+        if draft.keys.get("gpus"):
+            draft.put("worker", "cuda", words[0])
+        else:
+            words[0].note("this command is left out: give the group gpus and worker: cuda.")
+    elif lead and not re.fullmatch(rf"(\S*/)?(python\S* -m )?dask[- ]{role}( [^-\s]\S*)?", program):
         words[0].note(f"this command is left out: every {role} runs `dask {role}`.")
     carry_options(draft, role, words[lead:])
 
@@ -62,7 +68,14 @@ def carry_options(draft: Draft, role: str, words: list[Value]) -> None:
 
 def _carry_worker_option(draft: Draft, option: _Option) -> bool:
     value, source = " ".join(option.values), option.source
-    if option.flag == "--nthreads":
+    is_cuda = draft.keys.get("worker") == "cuda"
+    # dask-cuda's options are those of each process, and a stack file's those of the whole worker.
+    processes = int(draft.keys["gpus"]) if is_cuda else 1
+    if is_cuda and (key := option.flag[2:].replace("-", "_")) in CudaSpec.model_fields:
+        draft.put("cuda", {key: number(value) if value else True}, source)
+    elif processes > 1 and option.flag in ("--nthreads", "--memory-limit", "--resources"):
+        source.note(f"{option.flag} is left out: give the group its total, which is divided among its GPUs.")
+    elif option.flag == "--nthreads":
         draft.put("threads", number(value), source)
     elif option.flag == "--memory-limit":
         if "memory" not in draft.keys:

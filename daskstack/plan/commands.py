@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskstack import contract
+from daskstack.plan.templates import variables_of
 from daskstack.plan.units import GroupPlan, SchedulerPlan
+from daskstack.spec import CudaSpec
+
+_NANNY_PRELOAD = "distributed.nanny.preload"
 
 
 @dataclass(frozen=True)
@@ -24,26 +28,58 @@ class Wiring:
     def archive(self) -> str:
         return f"{self.code_folder}/{contract.CODE_ARCHIVE}"
 
+    @property
+    def preload(self) -> str:
+        return f"{self.code_folder}/{contract.PRELOAD_SCRIPT}"
+
 
 def scheduler_arguments(wiring: Wiring) -> list[str]:
     """What follows `dask` on a scheduler's command line."""
     return ["scheduler", "--port", wiring.scheduler.rpartition(":")[2], *_common_arguments(wiring)]
 
 
-def worker_arguments(plan: GroupPlan, wiring: Wiring) -> list[str]:
+def worker_arguments(plan: GroupPlan, wiring: Wiring, *, has_dask_cuda: bool = True) -> list[str]:
     """What follows `dask` on a worker's command line."""
     shape = plan.shape
-    resources = ",".join(f"{name}={amount:.15g}" for name, amount in shape.resources.items())
+    if plan.cuda is None:
+        # Kubernetes is the nanny. Dask's own doubles the start time.
+        program, options = ["worker"], ["--no-nanny"]
+    elif has_dask_cuda:
+        program, options = ["cuda", "worker"], _cuda_options(plan.cuda, wiring)
+    else:
+        program, options = ["worker"], ["--nworkers", str(shape.processes), "--preload-nanny", wiring.preload]
+    resources = ",".join(f"{name}={_number(amount)}" for name, amount in shape.resources.items())
     return [
-        *("worker", wiring.scheduler),
+        *(*program, wiring.scheduler),
         # Left to itself, Dask would size both by the node and not by the pod.
-        *("--nthreads", str(shape.threads), "--memory-limit", str(shape.memory)),
+        *("--nthreads", str(shape.threads), "--memory-limit", str(shape.memory // shape.processes)),
         *("--resources", resources),
-        # Kubernetes is the nanny. Dask's own doubles the start time, and its workers cannot have children.
-        *("--no-nanny", "--no-dashboard"),
+        *(*options, "--no-dashboard"),
         *_common_arguments(wiring),
-        *plan.settings.worker_args,
+        *(plan.settings.worker_args if plan.cuda is None or has_dask_cuda else ()),
     ]
+
+
+def _number(amount: float) -> str:
+    """Exact, since the scheduler admits tasks by the declared amount and the worker by this one."""
+    return repr(amount).removesuffix(".0")
+
+
+def _cuda_options(cuda: CudaSpec, wiring: Wiring) -> list[str]:
+    files = {
+        "--tls-ca-file": contract.CA_FILE,
+        "--tls-cert": contract.CERT_FILE,
+        "--tls-key": contract.KEY_FILE,
+    }
+    options = [f"{flag}={wiring.tls_folder}/{file}" for flag, file in files.items()]
+    for key, value in cuda:
+        flag = "--" + key.replace("_", "-")
+        if value is True:
+            options.append(flag)
+        elif value:
+            # dask-cuda reads 1 as one byte, and 1.0 as the whole GPU.
+            options.append(f"{flag}={float(value) if value <= 1 else round(value)}")
+    return options
 
 
 def _common_arguments(wiring: Wiring) -> list[str]:
@@ -51,13 +87,14 @@ def _common_arguments(wiring: Wiring) -> list[str]:
         *("--protocol", "tls"),
         *(("--host", wiring.host) if wiring.host else ()),
         *("--dashboard-address", f"{wiring.host or ''}:{wiring.http_port}"),
-        *("--preload", f"{wiring.code_folder}/{contract.PRELOAD_SCRIPT}"),
+        *("--preload", wiring.preload),
     ]
 
 
 def environment(plan: SchedulerPlan | GroupPlan, wiring: Wiring) -> dict[str, Any]:
     """Our defaults, then the user's settings, then what the stack cannot work without."""
-    defaults = {"PYTHONUNBUFFERED": "1"}
+    # Hashes must agree between processes, for shuffles of text.
+    defaults = {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "6640"}
     own = {
         contract.CODE_VARIABLE: wiring.archive,
         contract.CONTROLLER_VARIABLE: wiring.controller,
@@ -68,13 +105,19 @@ def environment(plan: SchedulerPlan | GroupPlan, wiring: Wiring) -> dict[str, An
     }
     if isinstance(plan, GroupPlan):
         # A nanny would set these. Without them, numerical libraries start a thread per core of the node.
-        native_threads = str(max(1, int(plan.cores // plan.shape.threads)))
+        native_threads = str(max(1, int(plan.cores // (plan.shape.threads * plan.shape.processes))))
         defaults |= {f"{library}_NUM_THREADS": native_threads for library in ("OMP", "MKL", "OPENBLAS")}
         defaults |= {"MALLOC_TRIM_THRESHOLD_": "65536"}
         own[contract.GROUP_VARIABLE] = plan.shape.name
         own[contract.DRAIN_VARIABLE] = f"{plan.shape.drain_timeout:g}"
-    # Hashes must agree between processes, for shuffles of text.
-    defaults["PYTHONHASHSEED"] = "6640"
+        if plan.cuda:
+            # As daemons, the processes could not have children, such as a data loader's.
+            defaults |= config_variables({"distributed.worker.daemon": False})
+            theirs = plan.settings.dask_config.get(_NANNY_PRELOAD) or []
+            preloads = [wiring.preload, *([theirs] if isinstance(theirs, str) else theirs)]
+            own |= config_variables({_NANNY_PRELOAD: preloads})
+        if plan.template:
+            defaults = {name: defaults[name] for name in defaults.keys() - variables_of(plan.template)}
     user = config_variables(plan.settings.dask_config) | plan.settings.env
     return defaults | user | config_variables(_tls_config(wiring.tls_folder)) | own
 

@@ -1,18 +1,20 @@
 """Kubernetes objects as plain data. The names of Secrets and ConfigMaps may be Pulumi outputs."""
 
+import json
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from daskstack import contract
 from daskstack.contract import Declaration
-from daskstack.plan import commands, pods
+from daskstack.plan import commands, pods, templates
 from daskstack.plan.pods import CODE_FOLDER, TLS_FOLDER, Manifest, Mounts
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 
 # Pods come and go on the controller's word, and their nodes may take minutes. `up` waits for none.
-_NO_WAIT = {"pulumi.com/skipAwait": "true"}
+NO_WAIT = {"pulumi.com/skipAwait": "true"}
 _MANAGED_PROMETHEUS = "gmp-system"
+_GOOGLE_LOAD_BALANCERS = ("35.191.0.0/16", "130.211.0.0/22")
 _CONTROLLER_START_SECONDS = 600
 _ROLE_IN_STACK = (contract.STACK_LABEL, contract.ROLE_LABEL)
 # Connects without the event loop, so that a task which holds the GIL leaves its worker ready.
@@ -69,6 +71,9 @@ class Manifests:
             {"from": [namespace(name) for name in allowed], "ports": for_jobs},
             {"from": [namespace(_MANAGED_PROMETHEUS)], "ports": ports(contract.METRICS_PORT)},
         ]
+        if self.stack.dashboards:
+            balancers = [{"ipBlock": {"cidr": cidr}} for cidr in _GOOGLE_LOAD_BALANCERS]
+            ingress.append({"from": balancers, "ports": ports(contract.HTTP_PORT)})
         return {
             "metadata": self.metadata(self.stack.id),
             "spec": {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress},
@@ -131,7 +136,7 @@ class Manifests:
 
     def model_account(self, name: str, google_account: str | None) -> Manifest:
         acts_as = {"iam.gke.io/gcp-service-account": google_account} if google_account else None
-        return {"metadata": self.metadata(name, annotations=acts_as)}
+        return {"metadata": self.metadata(name, annotations=acts_as), "automountServiceAccountToken": False}
 
     def scheduler(self, plan: SchedulerPlan, mounts: Mounts) -> Manifest:
         wiring = self.wiring(plan.model)
@@ -150,7 +155,15 @@ class Manifests:
         return self._deployment(plan, template, int(plan.starts_awake), {"type": "Recreate"}, declared)
 
     def scheduler_service(self, plan: SchedulerPlan) -> Manifest:
-        return self._service(plan, {"dask": contract.SCHEDULER_PORT, "http": contract.HTTP_PORT})
+        service = self._service(plan, {"dask": contract.SCHEDULER_PORT, "http": contract.HTTP_PORT})
+        if self.stack.dashboards:
+            service["metadata"]["annotations"] = NO_WAIT | {
+                "cloud.google.com/neg": json.dumps({"ingress": True}),
+                "cloud.google.com/backend-config": json.dumps(
+                    {"default": self.stack.object_name(role="dashboards")}
+                ),
+            }
+        return service
 
     def group(self, plan: GroupPlan, mounts: Mounts) -> Manifest:
         wiring = self.wiring(plan.model)
@@ -164,10 +177,19 @@ class Manifests:
             probe=_WORKER_PROBE,
         )
         template["spec"]["terminationGracePeriodSeconds"] = math.ceil(plan.shape.drain_timeout)
+        if plan.template:
+            template = templates.lay_over(plan.template, template)
         # No surge: a spare GPU may not exist, and a leaving worker waits for its successor anyway.
         strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}
         declared = _declared(Declaration(plan.model, plan.shape))
         return self._deployment(plan, template, plan.shape.min, strategy, declared)
+
+    def certificate_name(self, plan: UnitPlan) -> str:
+        """Only a new authority changes it, and so restarts pods. They take up a renewal as they run."""
+        owner = (
+            self.stack.object_name(plan.model, role="scheduler") if isinstance(plan, GroupPlan) else plan.name
+        )
+        return f"{owner}-tls-{self.stack.spec.certificates.generation}"
 
     def wiring(self, model: str) -> commands.Wiring:
         scheduler = self.scheduler_address(model)
@@ -194,7 +216,7 @@ class Manifests:
 
     def _service(self, plan: UnitPlan, ports: dict[str, int]) -> Manifest:
         return {
-            "metadata": self.metadata(plan.name, plan.labels, _NO_WAIT),
+            "metadata": self.metadata(plan.name, plan.labels, NO_WAIT),
             "spec": {
                 "selector": {contract.UNIT_LABEL: plan.name},
                 "ports": [{"name": name, "port": port, "targetPort": name} for name, port in ports.items()],
@@ -206,4 +228,4 @@ class Manifests:
 
 def _declared(declaration: Declaration) -> dict[str, str]:
     """On the Deployment and not on its pods, so that a new `max` restarts nothing."""
-    return _NO_WAIT | {contract.DECLARATION_ANNOTATION: declaration.to_json()}
+    return NO_WAIT | {contract.DECLARATION_ANNOTATION: declaration.to_json()}

@@ -7,10 +7,10 @@ from pydantic.alias_generators import to_camel
 
 from daskstack import contract
 from daskstack.plan.placement import GPU_RESOURCE
+from daskstack.plan.templates import mount_paths_of
 from daskstack.plan.units import GroupPlan, UnitPlan
 from daskstack.spec import KubernetesSpec, SecretRef, Toleration, Volume
 from daskstack.spec.units import format_bytes, format_cores
-from daskstack.spec.values import is_deferred
 
 Manifest = dict[str, Any]
 
@@ -50,10 +50,7 @@ def template(
         args=[literal(argument) for argument in args],
         env=[
             {"name": contract.INSTANCE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
-            *(
-                mounts.deferred_env[name] if is_deferred(env[name]) else _variable(name, env[name])
-                for name in sorted(env)
-            ),
+            *(_entry(name, env[name], mounts) for name in sorted(env)),
         ],
         ports=[{"name": name, "containerPort": port} for name, port in ports.items()],
         resources=_resources(plan),
@@ -90,11 +87,13 @@ def template(
 def secure(template: Manifest, kubernetes: KubernetesSpec) -> Manifest:
     """Meet the Pod Security Standard that the stack asks for."""
     pod = template["spec"]
-    pod["securityContext"] = {"seccompProfile": {"type": "RuntimeDefault"}}
+    # A pod_template may have its own settings, which stay where the standard allows.
+    pod["securityContext"] = {"seccompProfile": {"type": "RuntimeDefault"}} | pod.get("securityContext", {})
     if kubernetes.pod_security == "restricted":
-        pod["securityContext"] |= {"runAsNonRoot": True, "runAsUser": kubernetes.run_as_user}
-        for container in pod["containers"]:
-            container["securityContext"] = {
+        pod["securityContext"] = {"runAsUser": kubernetes.run_as_user} | pod["securityContext"]
+        pod["securityContext"]["runAsNonRoot"] = True
+        for container in (*pod["containers"], *pod.get("initContainers", ())):
+            container["securityContext"] = container.get("securityContext", {}) | {
                 "allowPrivilegeEscalation": False,
                 "capabilities": {"drop": ["ALL"]},
             }
@@ -115,11 +114,15 @@ def without_empty(**fields: Any) -> Manifest:
     }
 
 
-def _variable(name: str, value: str | SecretRef) -> Manifest:
+def _entry(name: str, value: Any, mounts: Mounts) -> Any:
     if isinstance(value, SecretRef):
         reference = without_empty(name=value.secret, key=value.key, optional=value.optional or None)
         return {"name": name, "valueFrom": {"secretKeyRef": reference}}
-    return without_empty(name=name, value=literal(value))
+    return (
+        without_empty(name=name, value=literal(value))
+        if isinstance(value, str)
+        else mounts.deferred_env[name]
+    )
 
 
 def _resources(plan: UnitPlan) -> Manifest:
@@ -146,7 +149,8 @@ def _volumes(plan: UnitPlan, mounts: Mounts) -> tuple[list[Manifest], list[Manif
         {"name": "daskstack-tls", "mountPath": TLS_FOLDER, "readOnly": True},
     ]
     declared = plan.settings.volumes
-    if isinstance(plan, GroupPlan) and all(one.mount_path != _SHARED_MEMORY for one in declared.values()):
+    taken = {volume.mount_path for volume in declared.values()}
+    if isinstance(plan, GroupPlan) and _SHARED_MEMORY not in taken | mount_paths_of(plan.template):
         # A container's own 64 MiB is too little for data loaders. This counts against the pod's memory.
         volumes.append({"name": "daskstack-shm", "emptyDir": {"medium": "Memory"}})
         volume_mounts.append({"name": "daskstack-shm", "mountPath": _SHARED_MEMORY})

@@ -8,14 +8,18 @@ from pathlib import Path
 from daskstack.errors import Problem
 from daskstack.plan import fit
 from daskstack.plan.cost import check_budget, loads_of, resting_nodes
+from daskstack.plan.dashboards import Dashboards
 from daskstack.plan.findings import Finding, settle
 from daskstack.plan.hardware import check_pool
+from daskstack.plan.manifests import Manifests
 from daskstack.plan.units import StackPlan
 from daskstack.spec import StackSpec, load_spec
 from daskstack.spec.pools import SYSTEM_POOL
 from daskstack.spec.values import is_deferred
 
 _POD_ADDRESSES_PER_NODE = 256
+_MOST_CERTIFIED_HOSTS = 100
+_LONGEST_CERTIFIED_HOST = 63
 
 
 def load_reviewed(path: Path, env: str, *, budget: bool = True) -> tuple[StackPlan, list[Problem]]:
@@ -46,6 +50,7 @@ def _findings(stack: StackPlan) -> Iterator[Finding]:
         yield from _check_crowding(stack)
         yield from _check_addresses(stack)
         yield from _check_repositories(stack)
+    yield from _check_dashboards(stack)
 
 
 def _check_crowding(stack: StackPlan) -> Iterator[Finding]:
@@ -72,6 +77,17 @@ def _check_addresses(stack: StackPlan) -> Iterator[Finding]:
         yield Finding(
             ("gke", "network", "pod_cidr"), f"{message} Widen it before the first up.", refuses=False
         )
+
+
+def _check_dashboards(stack: StackPlan) -> Iterator[Finding]:
+    if stack.dashboards and not stack.dashboards.tls_secret:
+        hosts = list(map(Dashboards(Manifests(stack), stack.dashboards).host, stack.spec.models))
+        if len(hosts) > _MOST_CERTIFIED_HOSTS or any(len(host) > _LONGEST_CERTIFIED_HOST for host in hosts):
+            message = (
+                f"Google's certificate holds {_MOST_CERTIFIED_HOSTS} hosts of {_LONGEST_CERTIFIED_HOST} "
+                "characters, and these models exceed that. Give tls_secret a wildcard certificate."
+            )
+            yield Finding(("gke", "dashboards"), message, refuses=True)
 
 
 def _check_repositories(stack: StackPlan) -> Iterator[Finding]:

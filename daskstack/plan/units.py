@@ -9,11 +9,13 @@ from daskstack.plan.names import label_value, object_name
 from daskstack.plan.nodes import Size, sized
 from daskstack.plan.placement import Placement, on_found_pool, on_own_pool, place
 from daskstack.plan.pools import PoolPlan
-from daskstack.spec import GroupSpec, ModelSpec, PodSettings, StackSpec
+from daskstack.spec import CudaSpec, DashboardsSpec, GroupSpec, ModelSpec, PodSettings, StackSpec
+from daskstack.spec.pod_template import PodTemplate
 from daskstack.spec.pools import SYSTEM_POOL
 from daskstack.spec.settings import nearest
 from daskstack.spec.workloads import DEFAULT_CONTROLLER_IMAGE
 
+_BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 # The controller runs no model code, so it takes only the stack's settings that let a pod start.
 _INHERITED_BY_CONTROLLER = (
     "image_pull_policy",
@@ -53,6 +55,9 @@ class GroupPlan(UnitPlan):
     env: str
     model: str
     shape: Shape
+    # None for a plain `dask worker`.
+    cuda: CudaSpec | None = None
+    template: PodTemplate | None = None
 
     @property
     def size(self) -> Size:
@@ -79,6 +84,14 @@ class StackPlan:
     @property
     def namespace(self) -> str:
         return self.spec.kubernetes.namespace or f"dask-{self.id}"
+
+    @property
+    def makes_namespace(self) -> bool:
+        return self.spec.kubernetes.create_namespace and self.namespace not in _BUILT_IN_NAMESPACES
+
+    @property
+    def dashboards(self) -> DashboardsSpec | None:
+        return self.spec.gke.dashboards if self.spec.target == "gke" else None
 
     @functools.cached_property
     def pools(self) -> dict[str, PoolPlan]:
@@ -150,6 +163,8 @@ class StackPlan:
             env=self.env,
             model=model_name,
             shape=_shape(group_name, group, default=default),
+            cuda=group.cuda if group.worker == "cuda" else None,
+            template=group.pod_template,
         )
 
     def groups(self, model_name: str, model: ModelSpec) -> list[GroupPlan]:
@@ -182,15 +197,19 @@ def qualified(env: str, name: str) -> str:
 
 def _shape(name: str, group: GroupSpec, *, default: bool) -> Shape:
     gpus = {"GPU": float(group.gpus)} if group.gpus else {}
+    resources = {"MEMORY": float(group.memory), **gpus, **group.resources}
+    # Dask balances work by threads, so a GPU worker gets one per GPU.
+    threads = group.threads or group.gpus or max(1, math.floor(group.cpu))
+    processes = max(group.gpus, 1) if group.worker == "cuda" else 1
     return Shape(
         name=name,
         default=default,
         cores=group.cpu,
-        # Dask balances work by threads, so a GPU worker gets one per GPU.
-        threads=group.threads or group.gpus or max(1, math.floor(group.cpu)),
+        threads=math.ceil(threads / processes),
         memory=group.memory,
         gpus=group.gpus,
-        resources={"MEMORY": float(group.memory), **gpus, **group.resources},
+        resources={name: amount / processes for name, amount in resources.items()},
+        processes=processes,
         min=group.min,
         max=group.max,
         idle_timeout=group.idle_timeout,

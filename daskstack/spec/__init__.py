@@ -1,17 +1,21 @@
 """What users write: the models of a stack file, and loading one."""
 
 from daskstack.spec.buckets import Buckets
-from daskstack.spec.gke import GkeSpec, MaintenanceSpec, NetworkSpec
+from daskstack.spec.cuda import CudaSpec
+from daskstack.spec.gke import DashboardsSpec, GkeSpec, MaintenanceSpec, NetworkSpec
 from daskstack.spec.loading import load_spec
 from daskstack.spec.pools import GpuSpec, MachineShape, PoolSpec
-from daskstack.spec.settings import PodSettings, SecretRef, Toleration, Volume
+from daskstack.spec.settings import ConfigRef, PodSettings, SecretRef, Toleration, Volume
 from daskstack.spec.stack import CertificatesSpec, KubernetesSpec, StackSpec
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, LocalEnvironment, ModelSpec, SchedulerSpec
 
 __all__ = [
     "Buckets",
     "CertificatesSpec",
+    "ConfigRef",
     "ControllerSpec",
+    "CudaSpec",
+    "DashboardsSpec",
     "GkeSpec",
     "GpuSpec",
     "GroupSpec",

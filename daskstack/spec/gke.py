@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from daskstack.spec.section import Conflict, Section
-from daskstack.spec.values import as_text, matching
+from daskstack.spec.values import ObjectName, as_text, matching
 
 _REGION = r"[a-z]+-[a-z]+[0-9]+"
 _PROJECT = r"[a-z][-a-z0-9]{4,28}[a-z0-9]"
@@ -122,6 +122,25 @@ class MaintenanceSpec(Section):
             yield Conflict((), message, reads=(("days",), ("hours",)))
 
 
+class DashboardsSpec(Section):
+    domain: Annotated[
+        str,
+        _form(r"(?=.{1,200}$)([a-z0-9]([-a-z0-9]*[a-z0-9])?\.)+[a-z]{2,}", "a domain, like dask.example.com"),
+    ]
+    # Never allUsers or allAuthenticatedUsers, which is anyone with a Google account.
+    viewers: list[
+        Annotated[
+            str,
+            _form(
+                r"(user|group|serviceAccount):[-\w.+]+@[-\w.]+|domain:[-\w.]+",
+                "a viewer. Write it like user:EMAIL, group:EMAIL or domain:example.com",
+            ),
+        ]
+    ] = []
+    tls_secret: ObjectName | None = None
+    oauth_secret: ObjectName | None = None
+
+
 class GkeSpec(Section):
     project: ProjectId | None = None
     location: Location | None = None
@@ -140,6 +159,7 @@ class GkeSpec(Section):
     image_streaming: bool = True
     labels: dict[CostKey, CostValue] = {}
     deletion_protection: bool = True
+    dashboards: DashboardsSpec | None = None
     max_hourly_usd: Dollars | None = None
 
     @property

@@ -142,10 +142,16 @@ class _Chain:
 
 def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
     """A path in a file is relative to that file, wherever the command runs."""
-    section = data.get("kubernetes")
-    kubeconfig = section.get("kubeconfig") if isinstance(section, dict) else None
-    if isinstance(kubeconfig, str) and kubeconfig and kubeconfig.isprintable():
-        data["kubernetes"]["kubeconfig"] = str(folder / os.path.expanduser(kubeconfig))  # noqa: PTH111
+    owners = [data, *_entries(data.get("models"))]
+    groups = [group for owner in owners for group in _entries(owner.get("groups"))]
+    for holder, key in [(data.get("kubernetes"), "kubeconfig"), *((one, "pod_template") for one in groups)]:
+        path = holder.get(key) if isinstance(holder, dict) else None
+        if isinstance(path, str) and path and path.isprintable():
+            holder[key] = str(folder / os.path.expanduser(path))  # type: ignore[index]  # noqa: PTH111
+
+
+def _entries(named: object) -> list[dict[str, Any]]:
+    return [entry for entry in named.values() if isinstance(entry, dict)] if isinstance(named, dict) else []
 
 
 def _shown(path: Path) -> str:

@@ -50,6 +50,12 @@ class SecretRef(Section):
     optional: bool = False
 
 
+class ConfigRef(Section):
+    """A value or a secret from `pulumi config`."""
+
+    config: Annotated[str, BeforeValidator(matching(r"([-\w.]+:)?[-\w.]+", "a key of Pulumi's config"))]
+
+
 class Toleration(Section):
     key: LabelKey | None = None
     operator: Literal["Equal", "Exists"] | None = None
@@ -89,10 +95,10 @@ def _image(value: object) -> object:
 
 
 def _variable(value: object) -> object:
-    if is_deferred(value) or isinstance(value, SecretRef):
+    if is_deferred(value) or isinstance(value, SecretRef | ConfigRef):
         return value
     if isinstance(value, Mapping):
-        return SecretRef.model_validate(value)
+        return (ConfigRef if "config" in value else SecretRef).model_validate(value)
     return "" if value is None else as_text(value)
 
 
@@ -110,7 +116,7 @@ def _variables(value: object) -> object:
 
 
 def _dump_variable(value: object) -> Any:
-    return value.model_dump() if isinstance(value, SecretRef) else value
+    return value.model_dump() if isinstance(value, SecretRef | ConfigRef) else value
 
 
 def _worker_argument(value: object) -> str:
@@ -136,8 +142,8 @@ VariableName = Annotated[
     AfterValidator(_not_reserved),
 ]
 Variable = Annotated[
-    str | SecretRef | Deferred,
-    PlainValidator(_variable, json_schema_input_type=str | SecretRef),
+    str | SecretRef | ConfigRef | Deferred,
+    PlainValidator(_variable, json_schema_input_type=str | SecretRef | ConfigRef),
     PlainSerializer(_dump_variable),
 ]
 PullSecret = Annotated[ObjectName, BeforeValidator(_secret_name, json_schema_input_type=str | dict[str, str])]

@@ -120,6 +120,8 @@ class StackSpec(PodSettings):
             reads = tuple((*place, key) for place in (path, ("groups", name)) for key in ("min", "max"))
             for conflict in group.range_conflicts():
                 yield Conflict((*path, bounds[-1]), conflict.message, reads)
+        if written.model_fields_set & {"worker", "cuda", "gpus"}:
+            yield from within(path, group.cuda_conflicts())
         others = [other for other in self.groups if other != name]
         if written.fallback and name in self.groups and written.fallback not in others:
             message = f"{written.fallback!r} is not another group. {suggest(written.fallback, others)}"

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationError, model_validator
 
+from daskstack.errors import SpecError
 from daskstack.spec.buckets import Buckets
-from daskstack.spec.gke import AccountEmail
+from daskstack.spec.cuda import CudaSpec
+from daskstack.spec.gke import AccountEmail, within
+from daskstack.spec.pod_template import Template
 from daskstack.spec.section import Conflict, Section
 from daskstack.spec.settings import PodSettings
 from daskstack.spec.units import GIB, MIB
@@ -44,6 +47,34 @@ class GroupSpec(PodSettings):
     start_timeout: Seconds = 20 * 60
     drain_timeout: FiniteSeconds = 5 * 60
     fallback: Name | None = None
+    worker: Literal["dask", "cuda"] = "dask"
+    cuda: CudaSpec = CudaSpec.model_construct()
+    pod_template: Template | None = None
+
+    @model_validator(mode="after")
+    def _take_from_template(self) -> "GroupSpec":
+        """What the pod implies counts as written here, unless the group says otherwise."""
+        implied = self.pod_template.keys if self.pod_template else {}
+        for key in implied.keys() - self.model_fields_set:
+            try:
+                self.__dict__[key] = getattr(GroupSpec.model_validate({key: implied[key]}), key)
+            except (ValidationError, SpecError):
+                raise ValueError(
+                    f"its pod_template gives {key} as {implied[key]!r:.80}, which is not valid. "
+                    f"Mend it there, or give the group its own {key}."
+                ) from None
+            self.model_fields_set.add(key)
+        return self
+
+    def _merged(self, key: str, own: Any, nearer: Any) -> Any:
+        return own.overridden_by(nearer) if key == "cuda" else super()._merged(key, own, nearer)
+
+    def cuda_conflicts(self) -> Iterator[Conflict]:
+        if self.worker == "cuda" and not (self.gpus or self.per_node):
+            yield Conflict(("worker",), "a cuda worker needs a GPU. Give the group gpus: 1.", (("gpus",),))
+        if self.worker != "cuda" and self.cuda.model_fields_set:
+            yield Conflict(("cuda",), "these options need worker: cuda. Add that.", (("worker",),))
+        yield from within(("cuda",), self.cuda.conflicts())
 
     def conflicts(self) -> Iterator[Conflict]:
         # Alone, a GroupSpec may be a model's override, whose max stands elsewhere.

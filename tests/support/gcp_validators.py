@@ -10,12 +10,14 @@ from daskstack.conda import install_from_conda_forge
 _SOURCE = "registry.terraform.io/hashicorp/google"
 _TYPES = {
     "gcp:artifactregistry/repositoryIamMember:RepositoryIamMember": "artifact_registry_repository_iam_member",
+    "gcp:compute/globalAddress:GlobalAddress": "compute_global_address",
     "gcp:compute/network:Network": "compute_network",
     "gcp:compute/router:Router": "compute_router",
     "gcp:compute/routerNat:RouterNat": "compute_router_nat",
     "gcp:compute/subnetwork:Subnetwork": "compute_subnetwork",
     "gcp:container/cluster:Cluster": "container_cluster",
     "gcp:container/nodePool:NodePool": "container_node_pool",
+    "gcp:iap/webIamMember:WebIamMember": "iap_web_iam_member",
     "gcp:projects/iAMMember:IAMMember": "project_iam_member",
     "gcp:projects/service:Service": "project_service",
     "gcp:serviceaccount/account:Account": "service_account",

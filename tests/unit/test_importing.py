@@ -62,7 +62,7 @@ additional_worker_groups:
   - name: gpu
     replicas: 2
     image: {tag: 1.10-cuda, dask_worker: dask-cuda-worker}
-    extraArgs: [--resources=GPU=1]
+    extraArgs: [--resources=GPU=1, --rmm-managed-memory, --rmm-pool-size, 10GB]
     resources:
       limits: {nvidia.com/gpu: 1}
     nodeSelector: {accelerator: l4}
@@ -159,6 +159,7 @@ def test_helm_values_with_additional_groups():
     worker, high_memory, gpu = groups
     assert high_memory.shape.resources == {"MEMORY": 30e9, "LICENCE": 2}
     assert (gpu.shape.gpus, gpu.shape.resources["GPU"]) == (1, 1)
+    assert (gpu.cuda.rmm_managed_memory, gpu.cuda.rmm_pool_size, worker.cuda) == (True, 10e9, None)
     assert scheduler.settings.image == worker.settings.image == "registry.example.com/forecast:1.10"
     assert gpu.settings.image == "registry.example.com/forecast:1.10-cuda"
     assert gpu.settings.node_selector == {"team": "ml", "accelerator": "l4"}
@@ -185,7 +186,6 @@ def test_all_that_helm_values_lose_is_listed_and_nothing_else():
         ("in.yaml:24: worker.extraArgs.2", "--nworkers"),
         ("in.yaml:33: worker.affinity", "node_selector"),
         ("in.yaml:42: additional_worker_groups.1.replicas", "max: 2"),
-        ("in.yaml:43: additional_worker_groups.1.image.dask_worker", "dask worker"),
         ("in.yaml:50: jupyter", "notebook"),
     )
 

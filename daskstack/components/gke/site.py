@@ -8,10 +8,12 @@ from pulumi_kubernetes.core.v1 import ServiceAccount
 
 from daskstack.components.authority import Authority
 from daskstack.components.gke.cluster import GkeCluster
+from daskstack.components.gke.dashboards import ExposedDashboards
 from daskstack.components.gke.identity import grant_access
 from daskstack.components.kubernetes.site import KubernetesSite
 from daskstack.components.site import SchedulerParts
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+from daskstack.plan.dashboards import Dashboards
 from daskstack.spec import ModelSpec
 
 
@@ -25,12 +27,24 @@ class GkeSite(KubernetesSite):
         self.grants: dict[str, list[pulumi.Resource]] = {}
         super().__init__(plan, authority, parent, cluster.provider)
         self.monitoring = self._monitor(plan.controller()) if cluster.spec.managed_prometheus else None
+        self.dashboards: ExposedDashboards | None = None
+        self._models: list[str] = []
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
+        self._models.append(plan.model)
+        # With the first model, since an Ingress needs a rule.
+        if self._plan.dashboards and not self.dashboards:
+            exposure = Dashboards(self._manifests, self._plan.dashboards)
+            self.dashboards = ExposedDashboards(
+                exposure, self._models, self._cluster, self._options(self._parent)
+            )
         if name := self._plan.account(plan.model, model):
             manifest = self._manifests.model_account(name, model.google_service_account)
             account = ServiceAccount(
-                name, **manifest, automount_service_account_token=False, opts=self._options(parent)
+                name,
+                metadata=manifest["metadata"],
+                automount_service_account_token=manifest["automountServiceAccountToken"],
+                opts=self._options(parent),
             )
             grants = grant_access(model, self._plan.namespace, name, self._cluster, parent)
             self.grants[plan.model] = [account, *grants]
@@ -38,9 +52,16 @@ class GkeSite(KubernetesSite):
 
     def access(self) -> dict[str, Any]:
         gke = self._cluster.spec
+        place: dict[str, Any] = {
+            "project": gke.project,
+            "location": gke.location,
+            "cluster": self._cluster.cluster_name,
+        }
+        if self.dashboards:
+            place["dashboards_address"] = self.dashboards.address.address
         return {
             "kubernetes": {"namespace": self._plan.namespace, "kubeconfig": self._cluster.kubeconfig},
-            "gke": {"project": gke.project, "location": gke.location, "cluster": self._cluster.cluster_name},
+            "gke": place,
         }
 
     def _prerequisites(self, plan: UnitPlan) -> list[pulumi.Resource]:

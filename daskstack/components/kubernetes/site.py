@@ -24,7 +24,6 @@ from daskstack.spec import ModelSpec
 from daskstack.spec.values import as_text, is_deferred
 
 _ANY_KUBERNETES_TYPE = "kubernetes:core/v1:Namespace"
-_BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 
 
 class KubernetesSite(Site):
@@ -40,7 +39,7 @@ class KubernetesSite(Site):
         given = parent.get_provider(_ANY_KUBERNETES_TYPE) or provider
         self.provider = given or self._make_provider()
         self.namespace = None
-        if plan.spec.kubernetes.create_namespace and plan.namespace not in _BUILT_IN_NAMESPACES:
+        if plan.makes_namespace:
             cluster = given or (plan.spec.kubernetes.kubeconfig, plan.spec.kubernetes.context)
             self.namespace = shared_by_program((cluster, plan.namespace), self._make_namespace)
         # Auto-named: new content under a fixed name would make Pulumi replace every Deployment.
@@ -145,21 +144,15 @@ class KubernetesSite(Site):
     def _certificate(self, plan: UnitPlan, role: str, name: str, parent: pulumi.Resource) -> Any:
         return Secret(
             f"{plan.name}-tls",
-            metadata=self._manifests.metadata(self._certificate_name(plan.name)),
+            metadata=self._manifests.metadata(self._manifests.certificate_name(plan)),
             string_data=self._authority.issue(role, name).apply(lambda credentials: credentials.files()),
             opts=self._options(parent),
         )
 
-    def _certificate_name(self, owner: str) -> str:
-        """Only a new authority changes it, and so restarts pods. They take up a renewal as they run."""
-        return f"{owner}-tls-{self._plan.spec.certificates.generation}"
-
     def _mounts(self, plan: UnitPlan, parent: pulumi.Resource) -> Mounts:
-        owner = (
-            self._plan.object_name(plan.model, role="scheduler") if isinstance(plan, GroupPlan) else plan.name
-        )
         # As plain text: were it the Secret's output, Pulumi would replace Deployments along with the Secret.
-        return Mounts(_name_of(self.code), self._certificate_name(owner), self._deferred_env(plan, parent))
+        certificate = self._manifests.certificate_name(plan)
+        return Mounts(_name_of(self.code), certificate, self._deferred_env(plan, parent))
 
     def _deferred_env(self, plan: UnitPlan, parent: pulumi.Resource) -> dict[str, Any]:
         """Entries for variables that are outputs. Secret ones go through a Secret, not the pod's spec."""

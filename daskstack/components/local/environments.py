@@ -22,7 +22,13 @@ def interpreter(environment: Path) -> Path:
 def with_dask(packages: list[str]) -> list[str]:
     """The packages, and this environment's Dask unless they choose their own."""
     chosen = any(re.match(r"(dask|distributed)\s*(\[.*\])?\s*[=<>~!@]", name, re.I) for name in packages)
+    # RAPIDS pins its own Dask.
+    chosen |= any(re.match(r"dask[-_]cud[af]|rapids[-_]dask", name, re.I) for name in packages)
     return [*packages, "distributed" if chosen else f"distributed=={version('distributed')}"]
+
+
+def names_dask_cuda(packages: list[str]) -> bool:
+    return any(re.match(r"dask[-_]cuda\b", name, re.I) for name in packages)
 
 
 def build_environment(environment: Path, python: str, packages: list[str], project: str) -> None:

@@ -15,7 +15,7 @@ import pulumi
 from daskstack import contract
 from daskstack.components.authority import Authority
 from daskstack.components.code import code_files
-from daskstack.components.local.environments import interpreter, with_dask
+from daskstack.components.local.environments import interpreter, names_dask_cuda, with_dask
 from daskstack.components.local.resources import LOOPBACK, Controller, Environment, Files, Folder, Port
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import SchedulerParts, Site
@@ -34,6 +34,7 @@ class LocalSite(Site):
         self._plan, self._authority, self._parent = plan, authority, parent
         self._project = find_root() or Path.cwd()
         self._layout = Layout(self._project / PRIVATE_FOLDER / "local" / plan.id)
+        self._models_with_dask_cuda: set[str] = set()
         self._root = {"root": str(self._layout.root)}
         self.folder = Folder(plan.id, self._root, pulumi.ResourceOptions(parent=parent))
 
@@ -47,6 +48,8 @@ class LocalSite(Site):
         self.controller = Controller(name, self._root | inputs, self._options(parent))
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
+        if model.local and names_dask_cuda(model.local.packages):
+            self._models_with_dask_cuda.add(plan.model)
         parts = SchedulerParts(
             address=Port(plan.name, self._root, self._options(parent)).address,
             workload=self.controller,
@@ -78,11 +81,13 @@ class LocalSite(Site):
             wiring = commands.Wiring(
                 str(self._layout.code), str(tls), known["controller"], known["scheduler"], LOOPBACK, 0
             )
+            devices: dict[str, Any] = {}
             if isinstance(plan, GroupPlan):
-                declaration, arguments = (
-                    Declaration(plan.model, plan.shape),
-                    commands.worker_arguments(plan, wiring),
-                )
+                declaration = Declaration(plan.model, plan.shape)
+                arguments = commands.worker_arguments(plan, wiring, has_dask_cuda=has_dask_cuda)
+                if plan.cuda and has_dask_cuda:
+                    # Or dask-cuda would start a process for each of this machine's GPUs.
+                    devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(plan.shape.processes)))}
             else:
                 declaration = Declaration(
                     plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout
@@ -93,7 +98,7 @@ class LocalSite(Site):
             command = [python, "-m", "dask", *arguments]
             environment = {
                 name: as_text(known["env"].get(name, value))
-                for name, value in commands.environment(plan, wiring).items()
+                for name, value in (devices | commands.environment(plan, wiring)).items()
                 if not isinstance(value, SecretRef)
             }
             revision = _digest([command, environment, plan.memory, known["revision"]])
@@ -102,6 +107,7 @@ class LocalSite(Site):
             )
             return self._encode({self._layout.units / f"{plan.name}.json": recipe.to_json().encode()})
 
+        has_dask_cuda = plan.model in self._models_with_dask_cuda
         env = plan.settings.env
         for name, value in env.items():
             if isinstance(value, SecretRef) and not value.optional and name not in os.environ:

@@ -1,0 +1,62 @@
+"""The agent in the parent of a worker with several processes. They drain, end and start over as one."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+from distributed import Nanny
+
+from daskstack import contract
+from daskstack.agent import hooks
+from daskstack.agent.endings import exit_now, start_over
+from daskstack.renewal import follow_certificate
+
+
+class Nannies:
+    def __init__(self) -> None:
+        self._nannies: list[Nanny] = []
+        self._tasks: list[asyncio.Future[None]] = []
+        self._is_leaving = False
+
+    def add(self, nanny: Nanny) -> None:
+        self._nannies.append(nanny)
+        tls_folder = Path(os.environ[contract.TLS_VARIABLE])
+        self._tasks.append(asyncio.create_task(follow_certificate(tls_folder, hooks.tls_contexts(nanny))))
+        # Dask's own handler would close the workers without a drain.
+        loop = asyncio.get_running_loop()
+        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self.stop))
+
+    def stop(self) -> None:
+        if not self._is_leaving:
+            self._is_leaving = True
+            self._tasks.append(asyncio.create_task(self._leave()))
+
+    def closing(self, nanny: Nanny) -> None:
+        """A nanny closes when its worker has left, has lost its scheduler, or has failed to start."""
+        if not self._is_leaving and nanny.worker_address:
+            start_over()
+
+    async def _leave(self) -> None:
+        await asyncio.gather(*map(self._drain, self._nannies))
+        exit_now()
+
+    async def _drain(self, nanny: Nanny) -> None:
+        process = nanny.process
+        if process and nanny.worker_address:
+            nanny.close_gracefully()
+            with contextlib.suppress(OSError):
+                await nanny.rpc(nanny.worker_address).daskstack_stop()
+            await process.stopped.wait()
+
+
+_nannies = Nannies()
+
+
+async def setup(nanny: Nanny) -> None:
+    _nannies.add(nanny)
+
+
+def teardown(nanny: Nanny) -> None:
+    _nannies.closing(nanny)
