@@ -2,14 +2,13 @@
 
 import asyncio
 import base64
-import contextlib
 import copy
 import secrets
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from daskstack import contract
 from daskstack.controller.local.layout import Layout, Recipe, inherited_environment
@@ -130,9 +129,18 @@ async def _run_in_cluster(outputs: Outputs, job: Job, tell: Tell) -> int:
         return await _follow(namespace, pod, tell)
     finally:
         if not is_left_running:
-            with contextlib.suppress(ConnectError):
-                removal = namespace.call("DELETE", f"jobs/{name}", params={"propagationPolicy": "Background"})
-                await asyncio.shield(removal)
+            await asyncio.shield(_remove(namespace, name, tell))
+
+
+async def _remove(namespace: "Namespace", job: str, tell: Tell) -> None:
+    from daskstack.operations.pods import OutageError
+
+    try:
+        await namespace.call("DELETE", f"jobs/{job}", params={"propagationPolicy": "Background"})
+    except OutageError:
+        tell(f"The Job may still run. End it with `kubectl delete job {job} --namespace {namespace.name}`.")
+    except ConnectError:
+        pass  # it was never made, or is gone
 
 
 def job_manifest(scheduler: "Object", job: Job) -> "Object":
@@ -176,10 +184,11 @@ def _owner(owner: "Object", version: str, kind: str) -> "Object":
 
 async def _started_pod(namespace: "Namespace", job: str, tell: Tell) -> str:
     from daskstack.controller.kubernetes.diagnosis import read_pod
+    from daskstack.operations.pods import through_outages
 
     told = ""
     for _ in range(int(WAKE_SECONDS / _POLL_SECONDS)):
-        for pod in await namespace.find("pods", {contract.UNIT_LABEL: job}):
+        for pod in await through_outages(namespace.find, "pods", {contract.UNIT_LABEL: job}):
             if pod["status"]["phase"] != "Pending":
                 return str(pod["metadata"]["name"])
             instance = read_pod(pod)
@@ -190,9 +199,8 @@ async def _started_pod(namespace: "Namespace", job: str, tell: Tell) -> str:
                     tell(printable(f"Waiting for the job's pod: {(told := str(trouble))}"))
             break
         else:
-            events = await namespace.call(
-                "GET", "events", params={"fieldSelector": f"involvedObject.name={job}"}
-            )
+            query = {"fieldSelector": f"involvedObject.name={job}"}
+            events = await through_outages(namespace.call, "GET", "events", params=query)
             if refusals := [one["message"] for one in events["items"] if one["reason"] == "FailedCreate"]:
                 raise ConnectError(printable(f"The job's pod was refused: {refusals[-1]}"))
         await asyncio.sleep(_POLL_SECONDS)
@@ -200,18 +208,14 @@ async def _started_pod(namespace: "Namespace", job: str, tell: Tell) -> str:
 
 
 async def _follow(namespace: "Namespace", pod: str, tell: Tell) -> int:
-    """Reads the log again if the stream breaks, since the job goes on without it."""
-    latest = ""
+    from daskstack.operations.pods import Log, through_outages
+
+    log = Log(namespace, pod)
     while True:
-        since: dict[str, Any] = {"sinceTime": latest} if latest else {}
-        shown_until = latest
-        with contextlib.suppress(ConnectError):
-            async for line in namespace.log(pod, follow="true", timestamps="true", **since):
-                stamp, _, text = line.partition(" ")
-                if stamp > shown_until:
-                    latest = stamp
-                    print(text, flush=True)
-        status = (await namespace.call("GET", f"pods/{pod}"))["status"]
+        # The status first, so that a log which broke off is read to its end.
+        status = (await through_outages(namespace.call, "GET", f"pods/{pod}"))["status"]
+        async for line in log.read(follow="true"):
+            print(line, flush=True)
         for container in status.get("containerStatuses", []):
             if container["name"] == contract.CONTAINER and (ended := container["state"].get("terminated")):
                 if ended.get("reason") == "OOMKilled":

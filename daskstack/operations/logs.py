@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from daskstack.contract import CONTAINER, GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, Declaration
 from daskstack.controller.local.layout import CONTROLLER, Layout, Recipe
-from daskstack.errors import ConnectError
 from daskstack.runtime.outputs import Outputs
 
 # Takes a line's source, and the line.
@@ -37,37 +36,47 @@ async def read(outputs: Outputs, query: Query, show: Show) -> None:
 
 
 async def _read_pods(outputs: Outputs, query: Query, show: Show) -> None:
-    from daskstack.operations.pods import Namespace
+    from daskstack.operations.pods import Log, Namespace, through_outages
     from daskstack.plan.names import label_value
 
     namespace = await Namespace.open(outputs)
     names = {MODEL_LABEL: query.model, GROUP_LABEL: query.group}
     labels = {key: label_value(name) for key, name in names.items() if name} or {ROLE_LABEL: "controller"}
+    # By pod and number of restarts.
+    logs: dict[tuple[str, int], Log] = {}
     readers: dict[tuple[str, int], asyncio.Task[None]] = {}
 
-    async def copy(pod: str, source: str, **options: Any) -> None:
-        with contextlib.suppress(ConnectError):  # it may have gone meanwhile
-            async for line in namespace.log(pod, **options):
-                show(source, line)
+    async def copy(log: Log, source: str, **options: Any) -> None:
+        async for line in log.read(**options):
+            show(source, line)
 
-    tail = {"tailLines": query.tail}
+    tail: int | None = query.tail
+    pods = await namespace.find("pods", labels)
     while True:
-        for pod in await namespace.find("pods", labels):
-            name = pod["metadata"]["name"]
-            for container in pod["status"].get("containerStatuses", []):
-                run = container["restartCount"]
-                if container["name"] != CONTAINER or (name, run) in readers:
-                    continue
-                if run and "waiting" not in container["state"] and (name, run - 1) not in readers:
-                    await copy(name, f"{name} (crashed)", previous="true", **tail)
-                if "waiting" not in container["state"] or container.get("lastState"):
-                    readers[name, run] = asyncio.create_task(copy(name, name, follow=query.follow, **tail))
-                    if not query.follow:
-                        await readers[name, run]
+        for name, container in _started_containers(pods):
+            key = name, (restarts := container["restartCount"])
+            if key not in logs:
+                if restarts and "waiting" not in container["state"] and (name, restarts - 1) not in logs:
+                    await copy(Log(namespace, name, tail), f"{name} (crashed)", previous="true")
+                logs[key] = Log(namespace, name, tail)
+            elif not (readers[key].done() and "running" in container["state"]):
+                continue  # only a stream that broke is read again
+            readers[key] = asyncio.create_task(copy(logs[key], name, follow=query.follow))
+            if not query.follow:
+                await readers[key]
         if not query.follow:
             return
-        tail = {}  # whatever starts from now on is shown whole
+        tail = None  # whatever starts from now on is shown whole
         await asyncio.sleep(_POLL_SECONDS)
+        pods = await through_outages(namespace.find, "pods", labels)
+
+
+def _started_containers(pods: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for pod in pods:
+        for container in pod["status"].get("containerStatuses", []):
+            has_run = "waiting" not in container["state"] or container.get("lastState")
+            if container["name"] == CONTAINER and has_run:
+                yield pod["metadata"]["name"], container
 
 
 async def _read_files(layout: Layout, query: Query, show: Show) -> None:

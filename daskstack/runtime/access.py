@@ -132,7 +132,7 @@ class Access:
                 if waited > _CONTROLLER_SECONDS[self.outputs.target]:
                     raise self._unreachable(error) from None
                 if waited > _QUIET_SECONDS and not has_complained:
-                    say(f"waiting for the controller of {self.outputs.env}: {error}")
+                    say(f"waiting for the controller of {self.outputs.env}: {self._tunnel_error or error}")
                     has_complained = True
             await asyncio.sleep(0.2)
 
@@ -159,6 +159,10 @@ class Access:
             return False
         return True
 
+    @property
+    def _tunnel_error(self) -> str:
+        return self._tunnels.last_error if self._tunnels else ""
+
     def _unreachable(self, error: Exception, *, was_turned_away: bool = False) -> Exception:
         env = self.outputs.env
         if isinstance(error, ssl.SSLError) or was_turned_away:
@@ -170,8 +174,10 @@ class Access:
             return StackNotUpError(
                 f"The stack {env!r} is not running, as after a reboot. Run `daskstack up {env}`."
             )
-        cause = (self._tunnels and self._tunnels.last_error) or error or "no answer"
+        failure = f"Cannot reach the controller of {env!r} at {self.outputs.controller}"
+        if self._tunnel_error:
+            return ConnectError(f"{failure}. {self._tunnel_error}")
         return ConnectError(
-            f"Cannot reach the controller of {env!r} at {self.outputs.controller}: {cause}. "
+            f"{failure}: {str(error) or 'no answer'}. "
             "Check that the stack is up in this cluster and, in a pod, its allow_namespaces."
         )

@@ -3,31 +3,33 @@
 import asyncio
 import contextlib
 import functools
+from http import HTTPStatus
 from typing import Any
 
 from daskstack.contract import UNIT_LABEL
 from daskstack.errors import ConnectError
-from daskstack.runtime.kube import open_api
+from daskstack.runtime.kube import KubeApi, RefusedError
 from daskstack.runtime.outputs import Outputs
 from daskstack.wire import first_to_end, split_address
 
 _CHUNK = 2**20
 _DATA, _ERRORS = 0, 1
+_RIGHTS = "`list` on pods, and `get` and `create` on pods/portforward"
 
 
 class Tunnels:
     """Each connection finds its pod anew, so a port outlives any pod and any cut."""
 
-    def __init__(self, api: Any, namespace: str) -> None:
-        self._api, self._namespace = api, namespace
+    def __init__(self, api: KubeApi) -> None:
+        self._api = api
         self._servers: dict[str, asyncio.Server] = {}
         self._connections: set[asyncio.Task[Any]] = set()
+        # Why the latest connection failed, if it did. Its caller sees only that it was closed.
         self.last_error = ""
 
     @classmethod
     async def open(cls, outputs: Outputs) -> "Tunnels":
-        assert outputs.kubernetes is not None
-        return cls(await open_api(outputs), outputs.kubernetes["namespace"])
+        return cls(await KubeApi.open(outputs))
 
     async def forward(self, address: str, local_port: int = 0) -> str:
         if address not in self._servers:
@@ -55,32 +57,45 @@ class Tunnels:
             with contextlib.suppress(asyncio.CancelledError):
                 await self._relay(await self._find_pod(unit), port, reader, writer)
         except Exception as error:  # the caller sees a closed connection, and tries again
-            self.last_error = _first_cause(error)
+            self.last_error = self._explain(error)
         finally:
             writer.close()
             self._connections.discard(task)
 
     async def _find_pod(self, unit: str) -> str:
         query = {"labelSelector": f"{UNIT_LABEL}={unit}", "fieldSelector": "status.phase=Running"}
-        async with self._api.call_api("GET", url="pods", namespace=self._namespace, params=query) as response:
+        async with self._api.request("GET", "pods", params=query) as response:
             pods = [pod["metadata"] for pod in response.json()["items"]]
         if not pods:
-            raise ConnectError(f"no pod of {unit} is running in the namespace {self._namespace}")
+            raise ConnectError(
+                f"No pod of {unit} is running in the namespace {self._api.namespace}. "
+                "Check that the stack is up in this cluster."
+            )
         return str(min(pods, key=lambda pod: "deletionTimestamp" in pod)["name"])
 
     async def _relay(
         self, pod: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        async with self._api.open_websocket(
-            url=f"pods/{pod}/portforward",
-            namespace=self._namespace,
-            params={"ports": str(port)},
-            max_message_size_bytes=_CHUNK,
+        async with self._api.websocket(
+            f"pods/{pod}/portforward", params={"ports": str(port)}, max_message_size_bytes=_CHUNK
         ) as socket:
+            self.last_error = ""
             try:
                 await first_to_end(_send(reader, socket), _receive(socket, writer))
             finally:
                 writer.close()
+
+    def _explain(self, error: BaseException) -> str:
+        while inner := getattr(error, "exceptions", None):
+            error = inner[0]
+        # A websocket that was turned down has the response.
+        response = getattr(error, "response", None)
+        status = error.status if isinstance(error, RefusedError) else getattr(response, "status_code", None)
+        if status == HTTPStatus.FORBIDDEN:
+            return f"A tunnel needs {_RIGHTS}. Ask for them in the namespace {self._api.namespace}."
+        if isinstance(error, ConnectError):
+            return str(error)
+        return f"The tunnel through the API server failed: {str(error) or type(error).__name__}."
 
 
 async def _send(reader: asyncio.StreamReader, socket: Any) -> None:
@@ -99,9 +114,3 @@ async def _receive(socket: Any, writer: asyncio.StreamWriter) -> None:
         else:
             writer.write(memoryview(message)[1:])
             await writer.drain()
-
-
-def _first_cause(error: BaseException) -> str:
-    while inner := getattr(error, "exceptions", None):
-        error = inner[0]
-    return str(error) or type(error).__name__

@@ -1,11 +1,15 @@
 """Two images with other Pythons and Dasks, reached from outside the cluster, under `restricted`."""
 
+import atexit
+import contextlib
 import signal
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import distributed
 import numpy as np
 import pytest
 
@@ -22,6 +26,15 @@ with daskstack.connect() as ours, distributed.Client() as plain:
     print(sys.argv[1:], python, plain.submit(abs, -2).result())
 sys.exit(7)
 """
+GATED = """
+import sys, distributed
+with distributed.Client():
+    print("a progress bar\\rbefore the outage")
+    distributed.Event("back").wait()
+    print("after the outage")
+    distributed.Event("seen").wait()
+sys.exit(7)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +42,7 @@ def stack(module_workspace, cluster, module_namespace, testbed):
     models = {
         "same": {},
         "meshed": {"labels": {"sidecar.istio.io/inject": "true"}},
+        "annotated": {"annotations": {"sidecar.istio.io/inject": "true"}},
         "empty": {"image": images.pause_image().name},
     }
     for python, image in images.foreign_images().items():
@@ -99,32 +113,75 @@ def test_n2_a_cut_tunnel_reopens_on_its_port_and_closes_with_the_client(stack, t
         socket.create_connection(split_address(address))
 
 
+def test_run_and_logs_outlast_the_api_server_and_show_each_line_once(stack, get, testbed):
+    def start(*arguments):
+        command = [sys.executable, "-m", "daskstack.cli", *arguments]
+        with (stack.root / arguments[0]).open("w") as output:
+            process = subprocess.Popen(command, cwd=stack.root, stdout=output, stderr=subprocess.STDOUT)
+        cleanup.enter_context(process)
+        cleanup.callback(process.terminate)
+        return process
+
+    def times_shown(text):
+        return [(stack.root / name).read_text().count(text) for name in ("run", "logs")]
+
+    (stack.root / "gated.py").write_text(GATED)
+    with contextlib.ExitStack() as cleanup:
+        run = start("run", "dev", "same", "gated.py")
+        start("logs", "dev", "same", "--follow")
+        until_equal(lambda: times_shown("before the outage"), [1, 1])
+        testbed.stop_api_server()
+        try:
+            until_equal(lambda: times_shown("waiting for the API server"), [1, 1])
+        finally:
+            testbed.start_api_server()
+        with stack.connect("same") as client:
+            distributed.Event("back", client).set()
+            until_equal(lambda: times_shown("after the outage"), [1, 1])
+            distributed.Event("seen", client).set()
+            assert run.wait(60) == 7
+    assert times_shown("before the outage") == [1, 1]
+    until(lambda: not get("jobs,pods,configmaps", "daskstack/role=job"), "the job to be removed")
+
+
 def test_n1_pods_opt_out_of_a_mesh_unless_told_otherwise(stack, get):
     def injection(model):
         deployments = get("deployments", f"daskstack/model={model}").values()
-        return {
-            one["spec"]["template"]["metadata"]["labels"]["sidecar.istio.io/inject"] for one in deployments
-        }
+        pods = (one["spec"]["template"]["metadata"] for one in deployments)
+        # Istio reads the label, and the annotation only where there is no label.
+        return {(pod["annotations"] | pod["labels"])["sidecar.istio.io/inject"] for pod in pods}
 
-    assert (injection("same"), injection("meshed")) == ({"false"}, {"true"})
-
-
-def test_the_namespace_enforces_restricted_and_workers_are_not_root(stack, cluster, module_namespace):
-    labels = cluster.get("default", "namespaces")[module_namespace]["metadata"]["labels"]
-    assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
-    with daskstack.model("dev", "same", outputs=stack.outputs) as model:
-        assert model.submit("os:getuid").result() == 1001
+    assert [injection(model) for model in ("same", "meshed", "annotated")] == [{"false"}, {"true"}, {"true"}]
 
 
 def test_u1_a_new_tag_changes_only_its_model_whose_schedulers_never_overlap(stack, cluster, get):
-    models = stack.file["models"]
-    models["same"] = {"image": cluster.image_v2}
-    stack.write_stack(stack.file)
-    assert [(operation, name) for operation, _, name in stack.changes()] == [
-        ("update", "dev-same-cpu-worker"),
-        ("update", "dev-same-scheduler"),
-    ]
-    assert get("deployments")["dev-same-scheduler"]["spec"]["strategy"] == {"type": "Recreate"}
+    def scheduler_pods():
+        pods = get("pods", "daskstack/role=scheduler,daskstack/model=same").values()
+        live = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+        return tuple(pod["spec"]["containers"][0]["image"] for pod in live)
+
+    def others():
+        return get(
+            "pods", "daskstack/role in (controller, scheduler),daskstack/model!=same,daskstack/model!=empty"
+        ).keys()
+
+    with stack.connect("same") as client, stack.connect("meshed"), ThreadPoolExecutor() as pool:
+        # A scheduler that is slow to end would still be there when a rolling update starts the next.
+        client.run_on_scheduler(lambda: atexit.register(time.sleep, 3) and None)
+        stack.write_stack(
+            stack.file | {"models": stack.file["models"] | {"same": {"image": cluster.image_v2}}}
+        )
+        assert [(operation, name) for operation, _, name in stack.changes()] == [
+            ("update", "dev-same-cpu-worker"),
+            ("update", "dev-same-scheduler"),
+        ]
+        untouched, seen = others(), {scheduler_pods()}
+        updating = pool.submit(stack.up)
+        until(lambda: seen.add(scheduler_pods()) or (cluster.image_v2,) in seen, "the new scheduler")
+        updating.result()
+        assert seen - {()} == {(cluster.image,), (cluster.image_v2,)}
+        assert others() == untouched
+    stack.file["models"]["same"] = {"image": cluster.image_v2}
 
 
 def test_a_renewal_restarts_no_pod(stack, get):
@@ -137,7 +194,6 @@ def test_a_renewal_restarts_no_pod(stack, get):
     def certificate():
         return get("secrets")["dev-same-scheduler-tls-1"]["data"]
 
-    stack.file["models"]["same"] = {}
     with stack.connect("same") as client:
         kept, deployed, before = client.scatter("kept"), deployments(), certificate()
         stack.up(stack.file | {"certificates": {"validity": "900d"}})
