@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 IN_TESTBED := $(BIN)/python -m tests.testbed run --
 FIND_OLDEST_PYTHON := from daskstack.components.local.environments import *; print(find_python("3.10"))
 
-.PHONY: demo test lint test-oldest test-cluster chaos bench constraints
+.PHONY: demo test lint test-oldest test-cluster record-upgrade chaos bench constraints
 
 ## Backtest forecasts on a local stack, and take it down again.
 demo: $(VENV)/.demo
@@ -34,6 +34,10 @@ ifdef DASKSTACK_TEST_KUBECONFIG
 else
 	$(IN_TESTBED) $(BIN)/pytest tests/cluster $(ARGS)
 endif
+
+## Make this release the one that the upgrade tests start from. Needs root.
+record-upgrade: $(VENV)/.dev
+	$(IN_TESTBED) $(BIN)/python -m tests.upgrade
 
 ## One computation through 100 seeded faults.
 chaos: $(VENV)/.dev
