@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 IN_TESTBED := $(BIN)/python -m tests.testbed run --
 FIND_OLDEST_PYTHON := from daskstack.components.local.environments import *; print(find_python("3.10"))
 
-.PHONY: demo test lint test-oldest test-cluster record-upgrade chaos bench constraints
+.PHONY: demo test lint test-oldest test-cluster test-install record-upgrade chaos bench constraints
 
 ## Backtest forecasts on a local stack, and take it down again.
 demo: $(VENV)/.demo
@@ -34,6 +34,10 @@ ifdef DASKSTACK_TEST_KUBECONFIG
 else
 	$(IN_TESTBED) $(BIN)/pytest tests/cluster $(ARGS)
 endif
+
+## A new project from a wheel and from a git URL, on the oldest and the newest Python and Pulumi.
+test-install: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/install $(ARGS)
 
 ## Make this release the one that the upgrade tests start from. Needs root.
 record-upgrade: $(VENV)/.dev

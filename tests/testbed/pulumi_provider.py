@@ -2,12 +2,10 @@
 
 import logging
 import os
-import platform
-import shutil
 from importlib import metadata
 from pathlib import Path
 
-from . import cache, conda
+from . import cache, go
 from .commands import run
 from .errors import TestbedError
 
@@ -34,8 +32,7 @@ def build() -> Path:
 
 
 def _build_directory() -> Path:
-    sources = [(_SOURCE / name).read_text() for name in ("go.sum", "main.go")]
-    return cache.entry("provider", [platform.machine(), *sources])
+    return go.cache_entry("provider", _SOURCE)
 
 
 def _try_download(version: str) -> None:
@@ -53,10 +50,4 @@ def _try_download(version: str) -> None:
 
 def _compile(directory: Path) -> None:
     log.info("compiling the provider, which takes about 10 minutes on two cores the first time")
-    go = shutil.which("go") or conda.programs("go", ["go-nocgo >=1.26"]) / "go"
-    run(
-        [go, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", directory / EXECUTABLE, "."],
-        env={"CGO_ENABLED": "0"},
-        cwd=_SOURCE,
-        timeout=None,
-    )
+    go.build(_SOURCE, ".", directory / EXECUTABLE)
