@@ -1,6 +1,5 @@
 """Two images with other Pythons and Dasks, reached from outside the cluster, under `restricted`."""
 
-import atexit
 import contextlib
 import signal
 import socket
@@ -165,9 +164,7 @@ def test_u1_a_new_tag_changes_only_its_model_whose_schedulers_never_overlap(stac
             "pods", "daskstack/role in (controller, scheduler),daskstack/model!=same,daskstack/model!=empty"
         ).keys()
 
-    with stack.connect("same") as client, stack.connect("meshed"), ThreadPoolExecutor() as pool:
-        # A scheduler that is slow to end would still be there when a rolling update starts the next.
-        client.run_on_scheduler(lambda: atexit.register(time.sleep, 3) and None)
+    with stack.connect("same"), stack.connect("meshed"), ThreadPoolExecutor() as pool:
         stack.write_stack(
             stack.file | {"models": stack.file["models"] | {"same": {"image": cluster.image_v2}}}
         )

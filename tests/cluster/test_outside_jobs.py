@@ -49,7 +49,7 @@ class Neighbour:
         self._workspace, self._cluster, self.namespace = workspace, cluster, namespace
         self._folder = workspace.root.parent / "neighbour"
         self._folder.mkdir()
-        (expression,) = re.findall(r"`(pulumi\.Output.*StackReference.*)`", PAGE)
+        (expression,) = re.findall(r"`(pulumi\.Output[^`]*StackReference[^`]*)`", PAGE)
         program = PROGRAM.format(kubeconfig=cluster.kubeconfig, namespace=namespace, expression=expression)
         (self._folder / "__main__.py").write_text(program)
         (self._folder / "Pulumi.yaml").write_text("name: neighbour\nruntime: python\n")
