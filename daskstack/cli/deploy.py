@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from daskstack.cli import BAD_INPUT, protection
+from daskstack.cli.bulk import runs as bulk
 from daskstack.cli.check import check_changed, revisions
 from daskstack.cli.pulumi_cli import PulumiStack
 from daskstack.cli.terminal import Env, Json, Yes, count, out, print_json, progress, require_consent
-from daskstack.errors import Problem, SpecError, ToolError
+from daskstack.errors import Problem, SpecError
 from daskstack.runtime.project import Project
 
 if TYPE_CHECKING:
@@ -51,9 +52,9 @@ def validate(env: Env, as_json: Json = False) -> None:
 
 def preview(env: Env, as_json: Json = False, refresh: Refresh = False) -> None:
     """Show what `up` would change."""
-    stack, spec = _prepare(env)
+    stack, _ = _prepare(env)
     flags = ["--json"] * as_json + ["--refresh"] * refresh
-    _run(stack, spec, "preview", *flags)
+    stack.perform("preview", *flags)
 
 
 def up(
@@ -67,7 +68,13 @@ def up(
     """Make what runs match the stack file."""
     stack, spec = _prepare(env, consent=yes)
     before = revisions(env) if check else {}
-    _run(stack, spec, "up", *["--yes", "--skip-preview"] * yes, *["--refresh"] * refresh)
+    if spec.target != "local":
+        bulk.recover(stack)
+        if len(spec.models) >= bulk.FEWEST_MODELS:
+            if refresh:
+                stack.perform("refresh", *_unasked(yes))
+            yes, refresh = bulk.up(stack, yes=yes) or yes, False
+    stack.perform("up", *_unasked(yes), *["--refresh"] * refresh)
     if check:
         check_changed(env, before)
     example = next(iter(spec.models), "MODEL")
@@ -86,7 +93,8 @@ def destroy(env: Env, yes: Yes = False) -> None:
     protection.check_destroy(project, env)
     require_consent(yes, "destroy")
     # The stack file is not read: a stack must go even if its file is broken or gone.
-    _run(stack, None, "destroy", *["--yes", "--skip-preview"] * yes)
+    bulk.recover(stack)
+    stack.perform("destroy", *_unasked(bulk.destroy(stack, yes=yes) or yes))
     stack.forget()
 
 
@@ -101,7 +109,7 @@ def _prepare(env: str, consent: bool = True, guard: bool = True) -> tuple[Pulumi
     project = Project.find()
     plan, _ = load(project, env)  # Pulumi shows the warnings
     require_consent(consent, "up")
-    stack = PulumiStack(project, env)
+    stack = PulumiStack(project, env, needs_plugins=plan.spec.target != "local")
     if not stack.exists():
         progress.print(f"Creating the Pulumi stack {env!r} ...")
         stack.create()
@@ -110,13 +118,5 @@ def _prepare(env: str, consent: bool = True, guard: bool = True) -> tuple[Pulumi
     return stack, plan.spec
 
 
-def _run(stack: PulumiStack, spec: "StackSpec | None", command: str, *flags: str) -> None:
-    needs_plugins = spec is None or spec.target != "local"
-    if status := stack.run(command, "--suppress-outputs", *flags, needs_plugins=needs_plugins):
-        advice = "Mend the cause above, and run it again."
-        if stack.is_locked():
-            advice = (
-                "Another command holds the stack's lock. Wait for it; or if it was killed, run "
-                f'`eval "$(daskstack shell-env {stack.env})"; pulumi cancel --stack {stack.env}`.'
-            )
-        raise ToolError(f"`pulumi {command}` ended with status {status}. {advice}")
+def _unasked(yes: bool) -> list[str]:
+    return ["--yes", "--skip-preview"] * yes

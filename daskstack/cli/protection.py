@@ -1,10 +1,9 @@
 """Stops what would delete a protected cluster. Pulumi and Google refuse only once its contents are gone."""
 
-import json
 from typing import TYPE_CHECKING, Any
 
-from daskstack.cli.pulumi_cli import find_pulumi
-from daskstack.errors import DaskStackError, ToolError
+from daskstack.cli.pulumi_cli import PulumiStack
+from daskstack.errors import DaskStackError
 from daskstack.runtime.project import Project
 
 if TYPE_CHECKING:
@@ -70,8 +69,4 @@ def _is_protected(cluster: dict[str, Any]) -> bool:
 
 
 def _clusters(project: Project, env: str) -> list[dict[str, Any]]:
-    result = project.query(env, find_pulumi(), "stack", "export", f"--stack={env}")
-    if result.returncode:
-        raise ToolError(f"Pulumi could not read the stack {env!r}: {result.stderr.strip()}")
-    resources = (json.loads(result.stdout).get("deployment") or {}).get("resources") or []
-    return [resource for resource in resources if f"{_CLUSTER}::" in resource["urn"]]
+    return [one for one in PulumiStack(project, env).resources() if f"{_CLUSTER}::" in one["urn"]]

@@ -1,5 +1,6 @@
 """Finding Pulumi, and running its long commands for one environment."""
 
+import json
 import os
 import re
 import secrets
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from daskstack.conda import install_from_conda_forge
 from daskstack.errors import ToolError
@@ -26,7 +28,8 @@ def find_pulumi() -> Path:
 
 
 class PulumiStack:
-    def __init__(self, project: Project, env: str) -> None:
+    def __init__(self, project: Project, env: str, *, needs_plugins: bool = True) -> None:
+        self._needs_plugins = needs_plugins
         self._project, self.env, self._pulumi = project, env, find_pulumi()
         self._is_private = project.uses_private_state(env)
         self._settings = project.root / "stacks" / f"Pulumi.{env}.yaml"
@@ -78,18 +81,59 @@ class PulumiStack:
         if not self._project.private_stacks() and not has_secrets:
             shutil.rmtree(self._project.state)
 
-    def run(self, *arguments: str, needs_plugins: bool, extra: dict[str, str] | None = None) -> int:
-        """Run a command on this terminal, where Pulumi shows its own progress."""
-        # Ctrl-C reaches Pulumi too, which needs time to record what it has done.
-        previous = signal.signal(signal.SIGINT, lambda *_: None)
+    def resources(self, *, secrets: bool = False) -> list[dict[str, Any]]:
+        state = json.loads(self.ask("stack", "export", *["--show-secrets"] * secrets))
+        return list((state.get("deployment") or {}).get("resources") or [])
+
+    def preview_steps(self) -> list[dict[str, Any]]:
+        """None at all if the preview fails: the `up` that follows tells why, in Pulumi's own words."""
+        result = self._run("preview", "--json", "--non-interactive", capture_output=True)
         try:
-            return subprocess.run(
+            return [] if result.returncode else list(json.loads(result.stdout).get("steps", []))
+        except ValueError:
+            return []
+
+    def ask(self, *arguments: str) -> str:
+        """Run a short command, and return what it prints."""
+        result = self._project.query(self.env, self._pulumi, *arguments, self._flag)
+        if result.returncode:
+            raise ToolError(
+                f"Pulumi could not read the stack {self.env!r}: {result.stderr.strip()} {self._advice()}"
+            )
+        return result.stdout
+
+    def perform(self, command: str, *flags: str, extra: dict[str, str] | None = None) -> None:
+        """Run a command on this terminal, where Pulumi shows its own progress."""
+        if status := self._run(command, "--suppress-outputs", *flags, extra=extra).returncode:
+            raise ToolError(f"`pulumi {command}` ended with status {status}. {self._advice()}")
+
+    def _advice(self) -> str:
+        if not self.is_locked():
+            return "Mend the cause above, and run it again."
+        return (
+            "Another command holds the stack's lock. Wait for it; or if it was killed, run "
+            f'`eval "$(daskstack shell-env {self.env})"; pulumi cancel --stack {self.env}`.'
+        )
+
+    def _run(
+        self, *arguments: str, extra: dict[str, str] | None = None, capture_output: bool = False
+    ) -> "subprocess.CompletedProcess[bytes]":
+        # Ctrl-C reaches Pulumi too, which needs time to record what it has done.
+        interrupts: list[object] = []
+        previous = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+        try:
+            result = subprocess.run(
                 [self._pulumi, *arguments, self._flag],
                 cwd=self._project.root,
-                env=os.environ | self.variables(needs_plugins=needs_plugins) | (extra or {}),
-            ).returncode
+                env=os.environ | self.variables(needs_plugins=self._needs_plugins) | (extra or {}),
+                capture_output=capture_output,
+            )
         finally:
             signal.signal(signal.SIGINT, previous)
+        # Or a run that Ctrl-C left without a word would be followed by the next.
+        if interrupts and (capture_output or not result.returncode):
+            raise KeyboardInterrupt
+        return result
 
     @property
     def _flag(self) -> str:

@@ -20,7 +20,7 @@ from daskstack.runtime.outputs import Outputs
 Object = dict[str, Any]
 T = TypeVar("T")
 
-_VERSIONS = {"deployments": "apps/v1", "jobs": "batch/v1"}
+_VERSIONS = {"deployments": "apps/v1", "jobs": "batch/v1", "roles": "rbac.authorization.k8s.io/v1"}
 # Long enough for the upgrade of a control plane that has one replica.
 _OUTAGE_SECONDS = 15 * 60
 

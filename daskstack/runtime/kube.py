@@ -47,13 +47,18 @@ class KubeApi:
     async def open(cls, outputs: Outputs) -> "KubeApi":
         assert outputs.kubernetes is not None
         try:
-            api = cls(outputs.kubernetes, await _log_in(outputs.kubernetes))
-            await api._try_server()
+            return await cls.at(outputs.kubernetes)
         except ConnectError as error:
             raise ConnectError(
                 f"From outside its cluster, the stack {outputs.env!r} is reached through the Kubernetes API. "
                 f"{error}"
             ) from None
+
+    @classmethod
+    async def at(cls, place: Mapping[str, str]) -> "KubeApi":
+        """`place` has a namespace, and may have a kubeconfig and a context."""
+        api = cls(place, await _log_in(place))
+        await api._try_server()
         return api
 
     @contextlib.asynccontextmanager

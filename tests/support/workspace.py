@@ -18,8 +18,8 @@ COMMAND_SECONDS = 280
 
 
 class Workspace:
-    def __init__(self, root: Path, env: str = "dev"):
-        self.root, self.env = root, env
+    def __init__(self, root: Path, env: str = "dev", seconds: float = COMMAND_SECONDS):
+        self.root, self.env, self._seconds = root, env, seconds
         # Added to the environment of every command.
         self.variables = {}
         self._outputs = None
@@ -51,7 +51,7 @@ class Workspace:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=COMMAND_SECONDS,
+            timeout=self._seconds,
         )
         assert not (check and result.returncode), f"{command} failed:\n{result.stdout}\n{result.stderr}"
         return result
@@ -59,11 +59,11 @@ class Workspace:
     def cli(self, *arguments, check=True, **variables):
         return self.run(sys.executable, "-m", "daskstack.cli", *map(str, arguments), check=check, **variables)
 
-    def pulumi(self, *arguments, check=True):
+    def pulumi(self, *arguments, check=True, **extra):
         """Plain Pulumi, on the state that the `daskstack` commands use."""
         variables = PulumiStack(Project(self.root), self.env).variables(needs_plugins=False)
         flags = ("--stack", self.env, "--non-interactive")
-        return self.run(find_pulumi(), *arguments, *flags, check=check, **variables)
+        return self.run(find_pulumi(), *arguments, *flags, check=check, **variables | extra)
 
     def up(self, stack=None, *flags):
         if stack is not None:
