@@ -73,8 +73,10 @@ def _pod(data: object) -> dict[str, Any]:
     """The metadata and spec of a Pod, of a pod template, or of a bare pod spec."""
     if not isinstance(data, Mapping):
         raise ValueError("expected the name of a pod's YAML file, or the pod itself.")
-    if data.get("kind", "Pod") != "Pod":
-        raise ValueError(f"this is a {data['kind']!r:.60}, not a Pod. Try `daskstack import` on it.")
+    if data.get("kind") not in (None, "Pod"):
+        raise ValueError(
+            f"its kind is {data['kind']!r:.60}, not Pod. For the operator's objects, use `daskstack import`."
+        )
     pod = _typed({"metadata": data.get("metadata") or {}, "spec": data.get("spec", data)})
     spec = pod.setdefault("spec", {})
     if not _is_named_list(

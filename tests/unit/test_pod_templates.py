@@ -152,7 +152,7 @@ def test_what_starts_the_worker_stays_its_command():
 @pytest.mark.parametrize(
     ("pod", "told"),
     [
-        ("kind: DaskCluster", "not a Pod. Try `daskstack import`"),
+        ("kind: DaskCluster", "not Pod.*`daskstack import`"),
         ("spec: {containers: []}", "needs spec.containers"),
         ("containers: [{args: [sh, -c, dask worker]}]", "without a shell"),
         ("containers: [{args: [dask-worker, --nworkers, 4]}]", "--nworkers 4"),

@@ -38,7 +38,7 @@ async def find(resources: Sequence[Resource]) -> list[Found]:
         namespace = await _open(place, stack)
         if metadata["uid"] not in (one["metadata"]["uid"] for one in await namespace.find("roles", {})):
             raise ConnectError(
-                f"The namespace {namespace.name} of this kubeconfig is not where the stack {stack!r} was made. "
+                f"The namespace {namespace.name} of this kubeconfig is not where {stack!r} was made. "
                 "Choose that cluster's context, or if the namespace is gone, run `pulumi refresh`."
             )
         objects = [
