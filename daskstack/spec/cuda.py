@@ -6,16 +6,12 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from daskstack.spec.section import Conflict, Section
-from daskstack.spec.units import MIB, parse_bytes
-from daskstack.spec.values import as_text
+from daskstack.spec.units import MIB
+from daskstack.spec.values import as_text, number_or_size
 
 
 def _device_memory(value: object) -> float:
-    text = as_text(value)
-    try:
-        amount = float(text)
-    except ValueError:
-        amount = parse_bytes(text)
+    amount = number_or_size(text := as_text(value))
     if not (0 < amount <= 1 or MIB <= amount < 2**50):
         raise ValueError(
             f"{text!r:.60} is neither a share of a GPU's memory, like 0.8, nor a size, like 20Gi."

@@ -73,12 +73,15 @@ def _spell_never(seconds: float) -> float | str:
     return "never" if math.isinf(seconds) else seconds
 
 
-def _amount(value: object) -> float:
-    text = as_text(value)
+def number_or_size(text: str) -> float:
     try:
-        amount = float(text)
+        return float(text)
     except ValueError:
-        amount = parse_bytes(text)
+        return parse_bytes(text)
+
+
+def _amount(value: object) -> float:
+    amount = number_or_size(text := as_text(value))
     if not 0 < amount < math.inf:
         raise ValueError(f"a worker cannot offer {text} of a resource. Give a number above zero.")
     return amount
