@@ -6,8 +6,11 @@ import json
 import pytest
 from tornado import httpserver, netutil, web
 
+from daskstack.contract import Declaration
 from daskstack.controller.kubernetes import diagnosis
 from daskstack.controller.kubernetes.api import Api, Mirror
+from daskstack.controller.kubernetes.platform import KubernetesPlatform
+from daskstack.supply import Instance, Unit
 
 
 def pod(name):
@@ -69,6 +72,22 @@ def test_a_mirror_survives_an_expired_watch_throttling_and_a_rotated_token(tmp_p
     asyncio.run(follow())
     assert seen == {"a": False, "b": False, "c": False, "d": True}
     assert tokens == ["Bearer first"] * 5 + ["Bearer second"] * 2
+
+
+@pytest.mark.parametrize(
+    ("replicas", "retire", "patched"),
+    [(1, ["b"], ["pods/b", "deployments/cpu/scale"]), (0, ["a", "b"], ["deployments/cpu/scale"])],
+)
+def test_pods_are_marked_to_go_first_only_if_some_stay(replicas, retire, patched):
+    changes = []
+
+    class Recording:
+        async def change(self, method, path, patch=None):
+            changes.append((method, path))
+
+    unit = Unit("cpu", Declaration("model"), 2, [Instance(name, "running", ready=True) for name in "ab"])
+    asyncio.run(KubernetesPlatform(Recording(), "dev").resize(unit, replicas, retire))
+    assert changes == [("PATCH", path) for path in patched]
 
 
 UNSCHEDULABLE = {

@@ -56,8 +56,9 @@ class KubernetesPlatform(Platform):
             if len(unit.live) <= replicas:
                 await asyncio.gather(*(self._api.change("DELETE", f"pods/{pod}") for pod in retire))
             return
-        if replicas < unit.replicas and retire:
-            if replicas and _would_go_first(unit, retire):
+        # On the way to zero every pod goes, so there is no choice to steer.
+        if 0 < replicas < unit.replicas and retire:
+            if _would_go_first(unit, retire):
                 return
             await asyncio.gather(*(self._api.change("PATCH", f"pods/{pod}", _DELETE_FIRST) for pod in retire))
         logger.info("%s: %d -> %d", unit.name, unit.replicas, replicas)
