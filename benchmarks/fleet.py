@@ -4,9 +4,7 @@ import json
 import time
 from typing import Any
 
-import psutil
-
-from benchmarks.harness import cluster_and_namespace, deployed
+from benchmarks.harness import cluster_and_namespace, deployed, process_in
 from benchmarks.start import GROUPS
 from daskstack.plan import StackPlan
 from daskstack.plan.manifests import Manifests
@@ -35,11 +33,7 @@ def main() -> None:
         cluster.kubectl(namespace, "delete", "pod", "-l", "daskstack/role=controller")
         until(lambda: len(tasks.status(stack)) == MODELS, "the controller to know every model", 300)
         (pod,) = cluster.get(namespace, "pods")
-        (controller,) = (
-            one
-            for one in psutil.process_iter(["environ"])
-            if (one.info["environ"] or {}).get("HOSTNAME") == pod and "controller" in one.cmdline()
-        )
+        controller = process_in(pod, "controller")
         before = sum(controller.cpu_times()[:2])
         time.sleep(WINDOW_SECONDS)
         percent = 100 * (sum(controller.cpu_times()[:2]) - before) / WINDOW_SECONDS

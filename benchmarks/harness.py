@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from tests.support.cluster import Cluster
 from tests.support.workspace import Workspace
 
@@ -59,3 +61,13 @@ def deployed(stack: dict[str, Any]) -> Iterator[Any]:
 
 def cluster_and_namespace() -> tuple[Any, str]:
     return Cluster.named_by_environment(), f"bench-{secrets.token_hex(3)}"
+
+
+def process_in(pod: str, program: str) -> psutil.Process:
+    """The test cluster's pods are processes of this machine."""
+    (process,) = (
+        one
+        for one in psutil.process_iter(["environ"])
+        if (one.info["environ"] or {}).get("HOSTNAME") == pod and program in one.cmdline()
+    )
+    return process
