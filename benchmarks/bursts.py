@@ -1,17 +1,15 @@
-"""Worker-seconds for bursts of work on three groups, against the work itself and against fixed groups."""
+"""Bursts of work on three groups: what they cost in pods, and how long they wait."""
 
 import time
-from collections import defaultdict
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import cluster_and_namespace, compare, deployed
-from benchmarks.start import GROUPS, RESOURCES
-from tests.support import tasks
+from benchmarks.pod_log import PodLog
+from benchmarks.sides import IDLE_SECONDS, LANES, Side
 
-IDLE_SECONDS = 10
-LIMITS = {"cpu": 4, "gpu": 2, "highmem": 1}
-# Second, group, tasks, and the seconds that each takes. One worker runs one task at a time.
+# Second, lane, tasks, and the seconds that each takes.
 TRACE = (
     (0, "cpu", 12, 4),
     (15, "gpu", 4, 6),
@@ -21,71 +19,100 @@ TRACE = (
     (75, "cpu", 16, 3),
     (85, "highmem", 2, 5),
 )
-SAMPLE_SECONDS = 0.25
+LIMITS = {lane: LANES[lane]["max"] for _, lane, _, _ in TRACE}
+BUSY_SECONDS = sum(count * each for _, _, count, each in TRACE)
+# One for each worker that a burst can use.
+IDLE_WINDOWS = sum(min(count, LIMITS[lane]) * IDLE_SECONDS for _, lane, count, _ in TRACE)
+LIMIT_SECONDS = 190
 CHART = Path("build/bursts.png")
+_POLL_SECONDS = 0.05
 
 
-def main() -> None:
-    cluster, namespace = cluster_and_namespace()
-    groups = {
-        name: GROUPS[name] | {"max": most, "idle_timeout": IDLE_SECONDS} for name, most in LIMITS.items()
+@dataclass
+class Played:
+    """Times count from the first burst."""
+
+    # When each pod was created, and when it was gone.
+    pods: dict[str, list[tuple[float, float]]]
+    # When each burst had all its results.
+    finished: dict[int, float]
+    # Otherwise it was cut off at the limit, and its figures are too low.
+    is_complete: bool
+
+    @property
+    def worker_seconds(self) -> float:
+        return sum(gone - created for lives in self.pods.values() for created, gone in lives)
+
+    @property
+    def seconds_per_burst(self) -> float:
+        return sum(self.finished.get(second, LIMIT_SECONDS) - second for second, *_ in TRACE) / len(TRACE)
+
+
+def play(side: Side, log: PodLog) -> Played:
+    for lane in LIMITS:
+        side.adapt(lane)
+    time.sleep(IDLE_SECONDS / 2)  # the middle of the operator's period
+    began, coming = time.monotonic(), list(TRACE)
+    running: dict[tuple[int, str], list[Any]] = {}
+    finished: dict[int, float] = {}
+    told: Counter[str] = Counter()
+    while (now := time.monotonic() - began) < LIMIT_SECONDS:
+        if coming and coming[0][0] <= now:
+            second, lane, count, each = coming.pop(0)
+            keys = [f"{lane}{each}-{second}-{index}" for index in range(count)]
+            running[second, lane] = side.client(lane).map(
+                time.sleep, [each] * count, key=keys, resources=side.resources(lane)
+            )
+        # Results are let go as they come, since a worker that holds one cannot be the last to leave.
+        running = {burst: _unfinished(futures) for burst, futures in running.items()}
+        finished |= {second: now for (second, _), futures in running.items() if not futures}
+        running = {burst: futures for burst, futures in running.items() if futures}
+        for lane in LIMITS:
+            tasks = sum(count for second, _, count, _ in TRACE if (second, lane) in running)
+            if tasks != told[lane]:
+                side.expect(lane, tasks)
+                told[lane] = tasks
+        if not coming and not running and not any(log.count(side.labels(lane)) for lane in LIMITS):
+            break
+        time.sleep(_POLL_SECONDS)
+    pods = {
+        lane: [
+            (one.created - began, min(one.gone - began, now)) for one in log.lives(side.labels(lane), began)
+        ]
+        for lane in LIMITS
     }
-    with deployed(cluster.stack(namespace, groups=groups, models={"bursts": {}})) as stack:
-        with stack.connect("bursts") as client:
-            samples, seconds = _play(client)
-        # The controller counts every pod, from its creation until it is gone.
-        used = sum(group["worker_seconds"] for group in tasks.status(stack)["bursts"]["groups"].values())
-    busy = sum(count * each for _, _, count, each in TRACE)
-    windows = sum(min(count, LIMITS[group]) * IDLE_SECONDS for _, group, count, _ in TRACE)
-    unit = "worker-seconds"
-    compare("bursty trace", [used], "busy time plus idle windows", [busy + windows], unit=unit, at_most=1.3)
-    compare(
-        "bursty trace", [used], "fixed groups sized for the peak", [sum(LIMITS.values()) * seconds], unit=unit
-    )
-    _draw(samples)
+    return Played(pods, finished, is_complete=now < LIMIT_SECONDS)
 
 
-def _play(client: Any) -> tuple[dict[str, list[tuple[float, int]]], float]:
-    """Each group's workers against time, and the time until the last task ended."""
-    samples: dict[str, list[tuple[float, int]]] = defaultdict(list)
-    began, bursts, last_busy = time.monotonic(), list(TRACE), 0.0
-    futures: list[Any] = []
-    while True:
-        now = time.monotonic() - began
-        while bursts and bursts[0][0] <= now:
-            second, group, count, each = bursts.pop(0)
-            keys = [f"{group}{each}-{second}-{index}" for index in range(count)]
-            futures += client.map(time.sleep, [each] * count, key=keys, resources=RESOURCES[group])
-        futures = [future for future in futures if not future.done() or future.result()]
-        last_busy = now if futures else last_busy
-        pods = client.run_on_scheduler(
-            lambda dask_scheduler: {
-                name: len(unit.instances)
-                for name, unit in dask_scheduler.plugins["daskstack"].fleet.units.items()
-            }
-        )
-        for name, count in pods.items():
-            samples[name].append((now, count))
-        if not bursts and not futures and not any(pods.values()):
-            return samples, last_busy
-        time.sleep(SAMPLE_SECONDS)
+def _unfinished(futures: list[Any]) -> list[Any]:
+    """Raises for a task that failed."""
+    return [future for future in futures if not future.done() or future.result()]
 
 
-def _draw(samples: dict[str, list[tuple[float, int]]]) -> None:
+def draw(ours: Played, operator: Played) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
-    rows = figure.subplots(len(LIMITS), sharex=True, height_ratios=[most + 1 for most in LIMITS.values()])
-    for index, (axes, (name, most)) in enumerate(zip(rows, LIMITS.items(), strict=True)):
-        axes.fill_between(*zip(*samples[name], strict=True), step="post", color=f"C{index}", alpha=0.6)
-        for second, group, count, each in TRACE:
-            if group == name:
-                axes.text(second, most + 0.15, f"{count} x {each} s", fontsize=8)
-        axes.set(ylabel=name, ylim=(0, most + 1), yticks=range(most + 1))
+    end = max(gone for played in (ours, operator) for lives in played.pods.values() for _, gone in lives)
+    times = [tenth / 10 for tenth in range(int(10 * end) + 10)]
+
+    def counts(played: Played, lane: str) -> list[int]:
+        return [sum(created <= now < gone for created, gone in played.pods[lane]) for now in times]
+
+    tops = {
+        lane: max(most, *counts(ours, lane), *counts(operator, lane)) + 1 for lane, most in LIMITS.items()
+    }
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    rows = figure.subplots(len(tops), sharex=True, height_ratios=list(tops.values()))
+    for axes, (lane, top) in zip(rows, tops.items(), strict=True):
+        axes.fill_between(times, counts(ours, lane), step="post", alpha=0.6, linewidth=0, label="daskstack")
+        axes.step(times, counts(operator, lane), where="post", color="C1", label="operator")
+        for second, _, count, each in (burst for burst in TRACE if burst[1] == lane):
+            axes.axvline(second, color="gray", linewidth=0.6, linestyle=":")
+            axes.text(second + 0.7, top - 0.75, f"{count} x {each} s", fontsize=8)
+        axes.set(ylabel=lane, ylim=(0, top), yticks=range(top))
         axes.spines[["top", "right"]].set_visible(False)
-    rows[0].set_title(
-        f"Pods per group, with bursts of tasks and an idle timeout of {IDLE_SECONDS} s", fontsize=10
-    )
+    rows[0].set_title("Worker pods per group, with bursts of tasks at the dotted lines", fontsize=10)
+    rows[1].legend(loc="upper right", frameon=False, fontsize=9)
     rows[-1].set_xlabel("seconds")
     CHART.parent.mkdir(exist_ok=True)
     figure.savefig(CHART, dpi=110)

@@ -9,7 +9,17 @@ from distributed import Client
 
 from tests.support.waiting import until
 
+SCHEDULER: dict[str, Any] = {"pool": "cpu", "cpu": 1, "memory": "1Gi"}
 _POOL = "cloud.google.com/gke-nodepool"
+
+
+def size(shape: Mapping[str, Any]) -> dict[str, Any]:
+    limits = {"cpu": shape["cpu"], "memory": shape["memory"], "nvidia.com/gpu": shape.get("gpus", 0)}
+    return {"limits": {name: str(amount) for name, amount in limits.items()}}
+
+
+def placement(pool: str) -> dict[str, Any]:
+    return {"nodeSelector": {_POOL: pool}, "tolerations": [{"operator": "Exists"}]}
 
 
 class Floor:
@@ -17,14 +27,13 @@ class Floor:
         self._cluster, self._namespace = cluster, namespace
         self._api = kr8s.api(kubeconfig=cluster.kubeconfig)
         address = f"tcp://floor.{namespace}.svc:8786"
+        worker = ["worker", address, "--no-nanny", "--no-dashboard", "--nthreads", "1"]
         service = {"selector": {"floor": "scheduler"}, "ports": [{"port": 8786}]}
         objects = [
             {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "floor"}, "spec": service},
-            self._deployment("scheduler", 1, ["scheduler"], {"pool": "cpu", "cpu": 1, "memory": "1Gi"}),
+            self._deployment("scheduler", 1, ["scheduler"], SCHEDULER),
             *(
-                self._deployment(
-                    name, 0, ["worker", address, "--no-nanny", "--no-dashboard", "--nthreads", "1"], group
-                )
+                self._deployment(name, 0, [*worker, "--resources", f"{name}=1"], group)
                 for name, group in groups.items()
             ),
         ]
@@ -58,17 +67,15 @@ class Floor:
     def _deployment(
         self, name: str, replicas: int, arguments: list[str], shape: Mapping[str, Any]
     ) -> dict[str, Any]:
-        size = {"cpu": shape["cpu"], "memory": shape["memory"], "nvidia.com/gpu": shape.get("gpus", 0)}
         container = {
             "name": "dask",
             "image": self._cluster.image,
             "args": ["dask", *arguments],
-            "resources": {"limits": size},
+            "resources": size(shape),
         }
         pod = {
             "containers": [container],
-            "nodeSelector": {_POOL: shape["pool"]},
-            "tolerations": [{"operator": "Exists"}],
+            **placement(shape["pool"]),
             "enableServiceLinks": False,
             "terminationGracePeriodSeconds": 2,
         }
