@@ -10,6 +10,8 @@ import json
 import sys
 from typing import Any
 
+from distributed.protocol.utils import host_array_from_buffers
+
 from daskstack.errors import PayloadError
 
 _TAG = "$daskstack"
@@ -19,7 +21,7 @@ _LARGE_BYTES = 2**20
 _ALLOWED = "JSON values, bytes, dates, NumPy arrays, and pandas or Arrow tables"
 
 
-def encode(value: object) -> bytearray:
+def encode(value: object) -> memoryview:
     attachments: list[Any] = []
     try:
         document = json.dumps([_describe(value, attachments), [len(one) for one in attachments]]).encode()
@@ -28,11 +30,11 @@ def encode(value: object) -> bytearray:
     parts = [len(document).to_bytes(_LENGTH_BYTES, "big") + document]
     for attachment in attachments:
         parts += [bytes(-len(parts[-1]) % _ALIGNMENT), attachment]
-    # Writable, because Dask would give the receiver a read-only view of bytes.
-    return bytearray().join(parts)
+    # Dask's buffers use huge pages, which are quicker to fill, and they arrive writable.
+    return host_array_from_buffers(part for part in parts if len(part))
 
 
-def decode(payload: bytes | bytearray | memoryview) -> Any:
+def decode(payload: bytes | memoryview) -> Any:
     view = memoryview(payload)
     position = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "big")
     description, lengths = json.loads(bytes(view[_LENGTH_BYTES:position]))

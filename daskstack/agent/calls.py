@@ -31,7 +31,7 @@ def invoke(name: str, arguments: bytes | memoryview) -> memoryview:
     """Runs on a worker. Dask sends a memoryview without the copy that it makes of bytes."""
     try:
         args, kwargs = payload.decode(arguments)
-        return memoryview(payload.encode(pkgutil.resolve_name(name)(*args, **kwargs)))
+        return payload.encode(pkgutil.resolve_name(name)(*args, **kwargs))
     except (Exception, SystemExit) as error:
         inside = error.__traceback__.tb_next if error.__traceback__ else None
         summary = traceback.format_exception_only(error)[-1].strip()

@@ -92,7 +92,7 @@ class Model:
         message = {
             "call": next(self._numbers),
             "function": function,
-            "arguments": to_serialize(memoryview(arguments)) if is_large else bytes(arguments),
+            "arguments": to_serialize(arguments) if is_large else bytes(arguments),
             "mark": {"groups": [group] if group else [], "resources": sorted((resources or {}).items())},
         }
         future = Future()
