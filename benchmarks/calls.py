@@ -9,7 +9,7 @@ import daskstack
 from benchmarks.harness import compare, deployed, timed
 
 RUNS = 15
-ARRAY_RUNS = 5
+ARRAY_RUNS = 15
 ARRAY_BYTES = 100_000_000
 
 

@@ -6,7 +6,6 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from distributed import Event
@@ -25,8 +24,6 @@ LIMIT_SECONDS = 60
 IDLE_LIMIT_SECONDS = 180
 # Enough for Dask's own estimate, which the operator follows, to ask for eight workers at once.
 BACKLOG = 100
-# The sides play the trace together, this far apart, so that their pods do not start at the same moment.
-STAGGER_SECONDS = 4
 
 # By side. A wait that reached its limit is infinite.
 Samples = dict[str, list[float]]
@@ -52,7 +49,8 @@ def main() -> None:
         _row("zero workers to first result", _first_results(sides, log, "cpu"))
         _row("a GPU task from zero", _first_results(sides, log, "gpu"))
         _by_hand(sides, log, _object_lister(cluster, namespace))
-        _by_demand(ours, operator, floor, log)
+        _by_demand(ours, operator, log)
+        _on_the_trace(sides, log)
 
 
 def _first_results(sides: Sequence[Side], log: PodLog, lane: str) -> Samples:
@@ -97,28 +95,21 @@ def _by_hand(sides: Sequence[Side], log: PodLog, list_objects: Callable[[], set[
     _row("Kubernetes objects per worker", objects, unit="objects")
 
 
-def _by_demand(ours: Side, operator: Side, floor: Side, log: PodLog) -> None:
-    """The operator takes minutes to shrink, and little CPU, so the trace is played meanwhile."""
-
+def _by_demand(ours: Side, operator: Side, log: PodLog) -> None:
     def until_gone(side: Side, began: float) -> float:
         return _until(lambda: not log.count(side.labels("eight")), began, IDLE_LIMIT_SECONDS)
-
-    def play(side: Side, turn: int) -> bursts.Played:
-        time.sleep(turn * STAGGER_SECONDS)
-        return bursts.play(side, log)
 
     up = {ours.name: [_clear_a_backlog(ours)]}
     down = {ours.name: [until_gone(ours, time.monotonic())]}
     up[operator.name] = [_clear_a_backlog(operator)]
     _row("0 to 8 workers, for a backlog", up)
-    with ThreadPoolExecutor(4) as pool:
-        shrinking = pool.submit(until_gone, operator, time.monotonic())
-        playing = {
-            side.name: pool.submit(play, side, turn) for turn, side in enumerate((operator, ours, floor))
-        }
-    down[operator.name] = [shrinking.result()]
+    down[operator.name] = [until_gone(operator, time.monotonic())]
     _row("8 workers to no pods, from the last task", down, limit=IDLE_LIMIT_SECONDS)
-    _report_trace({side.name: playing[side.name].result() for side in (ours, operator, floor)})
+
+
+def _on_the_trace(sides: Sequence[Side], log: PodLog) -> None:
+    """One side after another, so that none waits for another's GPUs or cores."""
+    _report_trace({side.name: bursts.play(side, log) for side in sides})
 
 
 def _report_trace(played: Mapping[str, bursts.Played]) -> None:

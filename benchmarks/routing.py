@@ -7,7 +7,7 @@ import daskstack
 from benchmarks.harness import compare, timed
 from benchmarks.stock import twins, wait_until_empty
 
-RUNS = {5_000: 5, 50_000: 2}
+RUNS = {5_000: 9, 50_000: 2}
 # With few threads, Dask waits on its message batches, and that would hide any cost of ours.
 THREADS = 32
 
