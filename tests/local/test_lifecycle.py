@@ -19,7 +19,11 @@ from tests.support.waiting import until, until_equal
 STACK = {
     "env": {"ODD": "$(HOME) `id` 'x' \"y\" $$"},
     "dask_config": {"distributed.worker.memory": {"target": 0.55}},
-    "groups": {"cpu": {"min": 1, "max": 2}, "gpu": {"gpus": 1, "max": 1, "resources": {"LICENCE": 2}}},
+    # No worker leaves by itself, since several tests compare the processes before and after.
+    "groups": {
+        "cpu": {"min": 1, "max": 2, "idle_timeout": "never"},
+        "gpu": {"gpus": 1, "max": 1, "resources": {"LICENCE": 2}, "idle_timeout": "never"},
+    },
     "models": {"prophet": {}, "gluonts": {"groups": {"cpu": {"min": 0}}}},
 }
 
