@@ -25,7 +25,9 @@ PARTS = 24
 
 def computation(values):
     def load(number):
-        assert os.environ["DASKSTACK_GROUP"] == "cpu", "a plain task strayed while its worker was replaced"
+        # Not `assert`, which pytest rewrites into code that the image could not load.
+        if os.environ["DASKSTACK_GROUP"] != "cpu":
+            raise RuntimeError("a plain task strayed while its worker was replaced")
         time.sleep(0.2)
         return number
 
