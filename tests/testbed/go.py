@@ -8,6 +8,10 @@ from pathlib import Path
 from . import cache, conda
 from .commands import run
 
+# These programs only serve tests. Without inlining, debug data and eager collection they compile far sooner.
+_COMPILER_FLAGS = "-gcflags=all=-l -dwarf=false"
+_VARIABLES = {"CGO_ENABLED": "0", "GOGC": "400", "GOMEMLIMIT": "3GiB"}
+
 
 def cache_entry(kind: str, module: Path) -> Path:
     """Where the build of a module lives, named after its dependencies and its source."""
@@ -19,8 +23,8 @@ def build(module: Path, package: str, executable: Path, *, linker_flags: Sequenc
     go = shutil.which("go") or conda.programs("go", ["go-nocgo >=1.26.6"]) / "go"
     flags = " ".join(["-s", "-w", *linker_flags])
     run(
-        [go, "build", "-buildvcs=false", f"-ldflags={flags}", "-o", executable, package],
-        env={"CGO_ENABLED": "0"},
+        [go, "build", "-buildvcs=false", _COMPILER_FLAGS, f"-ldflags={flags}", "-o", executable, package],
+        env=_VARIABLES,
         cwd=module,
         timeout=None,
     )
