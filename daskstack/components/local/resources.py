@@ -5,9 +5,7 @@ Pulumi stores a dynamic provider by its import path, so moving one needs the old
 """
 
 import base64
-import random
 import shutil
-import socket
 import time
 from abc import abstractmethod
 from pathlib import Path
@@ -16,6 +14,7 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
+from daskstack.components.local import ports
 from daskstack.components.local.environments import build_environment, interpreter
 from daskstack.contract import CODE_ARCHIVE, TLS_VARIABLE
 from daskstack.controller.local.layout import CONTROLLER, Layout, inherited_environment
@@ -25,9 +24,6 @@ from daskstack.files import make_untracked_folder, write_private
 
 Properties = dict[str, Any]
 
-LOOPBACK = "127.0.0.1"
-# Below the range from which systems pick the ports of outgoing connections.
-_PORTS = range(20000, 32000)
 _START_SECONDS = 60
 
 
@@ -107,31 +103,16 @@ class PortProvider(_MachineProvider):
     """A port that stays the same from one start to the next, so that clients can reconnect."""
 
     def ensure(self, layout: Layout, props: Properties) -> Properties:
-        for port in random.SystemRandom().sample(_PORTS, 200):
-            if _is_free(port):
-                try:
-                    (layout.ports / str(port)).touch(exist_ok=False)
-                except FileExistsError:
-                    continue
-                return {"port": port}
-        raise ToolError(f"No port between {_PORTS.start} and {_PORTS.stop} is free on {LOOPBACK}.")
+        return {"port": ports.reserve(layout.ports)}
 
     def is_intact(self, layout: Layout, props: Properties) -> bool:
         port = int(props["port"])
         if not (layout.ports / str(port)).exists():
             return False
-        return _is_free(port) or any(process.is_running() for process in Process.find_all(layout.run))
+        return ports.is_free(port) or any(process.is_running() for process in Process.find_all(layout.run))
 
     def remove(self, layout: Layout, props: Properties) -> None:
-        (layout.ports / str(int(props["port"]))).unlink(missing_ok=True)
-
-
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError:
-        return False
-    return True
+        ports.release(layout.ports, int(props["port"]))
 
 
 class EnvironmentProvider(_MachineProvider):
@@ -210,7 +191,7 @@ class Port(dynamic.Resource, module="daskstack", name="Port"):
 
     @property
     def address(self) -> pulumi.Output[str]:
-        return self.port.apply(lambda port: f"tls://{LOOPBACK}:{int(port or 0)}")
+        return self.port.apply(lambda port: f"tls://{ports.LOOPBACK}:{int(port or 0)}")
 
 
 class Environment(dynamic.Resource, module="daskstack", name="Environment"):

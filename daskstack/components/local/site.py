@@ -16,7 +16,8 @@ from daskstack import contract
 from daskstack.components.authority import Authority
 from daskstack.components.code import code_files
 from daskstack.components.local.environments import interpreter, names_dask_cuda, with_dask
-from daskstack.components.local.resources import LOOPBACK, Controller, Environment, Files, Folder, Port
+from daskstack.components.local.ports import LOOPBACK
+from daskstack.components.local.resources import Controller, Environment, Files, Folder, Port
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import SchedulerParts, Site
 from daskstack.contract import Declaration
