@@ -9,6 +9,8 @@ OUT_OF_MEMORY = "OOMKilled"
 # Failed starts in a row, after which a crash is taken to be for good.
 CRASH_LIMIT = 3
 _LINES_OF_A_CRASH = 12
+_TRACEBACK = "Traceback (most recent call last):"
+_CHAINED = f"\n\nThe above exception was the direct cause of the following exception:\n\n{_TRACEBACK}"
 
 Outlook = Literal[
     "progress",  # on its way: a node is being added, an image pulled
@@ -86,6 +88,10 @@ class Unit:
 
 def crash(failures: int, ending: str, log: str) -> Trouble:
     tail = "\n".join(log.rstrip().splitlines()[-_LINES_OF_A_CRASH:])
+    # Dask's last words are "Scheduler failed to start", a whole traceback after the reason.
+    before, chained, after = log.rpartition(_CHAINED)
+    if chained and before.strip() and _TRACEBACK not in after:
+        tail += f"\nCaused by {before.splitlines()[-1]}"
     last_lines = f" Its last lines:\n{tail}" if tail else ""
     outlook: Outlook = "fatal" if failures >= CRASH_LIMIT else "failing"
     return Trouble(outlook, "CrashLoopBackOff", f"the process ended with {ending}.{last_lines}")

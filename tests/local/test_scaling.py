@@ -4,12 +4,14 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 import time
 
 import psutil
 import pytest
 from distributed import Event, wait
 from distributed.client import FutureCancelledError
+from distributed.comm import get_address_host_port
 
 import daskstack
 from tests.support import tasks
@@ -32,6 +34,7 @@ MODELS = {
     "spot": {"groups": {"cpu": BROKEN | {"fallback": "highmem"}, "highmem": {}}},
     "notice": {"groups": {"cpu": {"max": 1}}},
     "small": {"groups": {"cpu": {"memory": "400Mi"}}},
+    "crowded": {"groups": ["cpu"]},
     "sleepy": {"groups": ["cpu"], "scheduler": {"idle_timeout": "0.5s"}},
     "dead": {
         "groups": ["cpu"],
@@ -256,6 +259,12 @@ def test_a_group_that_gets_no_workers_is_stood_in_for(stack):
 def test_a_scheduler_that_cannot_start_says_why(stack):
     with pytest.raises(daskstack.ConnectError, match=r"(?s)'dead' cannot start.*no_such_module"):
         stack.connect("dead")
+
+
+def test_a_scheduler_whose_port_another_program_took_says_so(stack):
+    host, port = get_address_host_port(stack.outputs["daskstack"]["models"]["crowded"]["address"])
+    with socket.create_server((host, port)), pytest.raises(daskstack.ConnectError, match="already in use"):
+        stack.connect("crowded")
 
 
 def test_an_out_of_memory_kill_is_reported_with_the_limit(stack, caplog):

@@ -112,7 +112,7 @@ class Process:
         return False
 
 
-def last_lines(log: Path, size: int = 4096) -> str:
+def last_lines(log: Path, size: int = 8192) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - size))
