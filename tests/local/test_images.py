@@ -11,6 +11,7 @@ import urllib.request
 import numpy as np
 import pandas as pd
 import pytest
+from distributed.versions import VersionMismatchWarning
 
 import daskstack
 from daskstack.environment import this_environment
@@ -96,30 +97,36 @@ def test_p1_another_python_is_refused_before_anything_is_sent(stack):
     assert tasks.status(stack)["old"]["clients"] == 0
 
 
-def test_the_check_can_be_lowered_to_one_warning_or_turned_off(stack, monkeypatch, recwarn):
+@pytest.fixture
+def told(recwarn):
+    """The warnings meant for a user. Collecting other tests' garbage raises kinds that Python hides."""
+    return lambda: [one for one in recwarn if issubclass(one.category, (UserWarning, VersionMismatchWarning))]
+
+
+def test_the_check_can_be_lowered_to_one_warning_or_turned_off(stack, monkeypatch, told):
     # Only in name, since a real other Python could crash the worker.
     monkeypatch.setitem(this_environment(), "python", "3.9.0")
     for check, warnings in (("off", 0), ("warn", 1), ("warn", 1)):
         with stack.connect("same", check=check) as client:
-            assert client.submit(tasks.group).result() == "cpu" and len(recwarn) == warnings
-    assert "3.9.0" in str(recwarn.pop(daskstack.EnvironmentMismatchWarning).message)
+            assert client.submit(tasks.group).result() == "cpu" and len(told()) == warnings
+    assert "3.9.0" in str(told()[0].message)
     with pytest.raises(daskstack.EnvironmentMismatchError):
         stack.connect("same")
 
 
-def test_p1_another_patch_level_passes_in_silence(stack, monkeypatch, recwarn):
+def test_p1_another_patch_level_passes_in_silence(stack, monkeypatch, told):
     monkeypatch.setitem(this_environment(), "python", f"{THIS_PYTHON}.99")
     with stack.connect("same") as client:
-        assert client.submit(tasks.group).result() == "cpu" and not recwarn
+        assert client.submit(tasks.group).result() == "cpu" and not told()
 
 
-def test_p1_another_numpy_in_one_group_is_reported_once(stack, recwarn):
+def test_p1_another_numpy_in_one_group_is_reported_once(stack, told):
     with stack.connect("same") as client:
-        assert client.submit(tasks.group).result() == "cpu" and not recwarn
+        assert client.submit(tasks.group).result() == "cpu" and not told()
         client.submit(tasks.group, resources={"GPU": 1}).result()
-        until(lambda: recwarn.list, "the report")
+        until(told, "the report")
     stack.connect("same").close()
-    (warning,) = recwarn
+    (warning,) = told()
     assert warning.category is daskstack.EnvironmentMismatchWarning
     assert str(warning.message).split()[-6:] == ["numpy", np.__version__, "1.0.0", "the", "group", "gpu"]
 
