@@ -1,9 +1,14 @@
 """The Pulumi program: builds the stack that stacks/<env>.yaml declares."""
 
+import gc
+
 import pulumi
 
 from daskstack import DaskStackError
 from daskstack.components import DaskStack, load_current_spec
+
+# Nearly all that Pulumi's SDK allocates lives to the end, so looking for garbage often only costs time.
+gc.set_threshold(200_000)
 
 try:
     DaskStack(pulumi.get_stack(), load_current_spec()).export()
