@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import os
-import signal
 from pathlib import Path
 
 from distributed import Nanny
 
 from daskstack import contract
 from daskstack.agent import hooks
-from daskstack.agent.endings import exit_now, start_over
+from daskstack.agent.endings import exit_now, on_sigterm, start_over
 from daskstack.renewal import follow_certificate
 
 
@@ -25,8 +24,7 @@ class Nannies:
         tls_folder = Path(os.environ[contract.TLS_VARIABLE])
         self._tasks.append(asyncio.create_task(follow_certificate(tls_folder, hooks.tls_contexts(nanny))))
         # Dask's own handler would close the workers without a drain.
-        loop = asyncio.get_running_loop()
-        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self.stop))
+        on_sigterm(self.stop)
 
     def stop(self) -> None:
         if not self._is_leaving:

@@ -13,7 +13,7 @@ from distributed.core import Status
 
 from daskstack import contract
 from daskstack.agent import hooks
-from daskstack.agent.endings import exit_now, start_over
+from daskstack.agent.endings import exit_now, on_sigterm, start_over
 from daskstack.agent.fleet import INTRODUCTION, marker_resource
 from daskstack.environment import this_environment
 from daskstack.renewal import follow_certificate
@@ -46,8 +46,7 @@ class WorkerAgent:
         self._renewing = asyncio.create_task(follow_certificate(tls_folder, hooks.tls_contexts(worker)))
         # A nanny passes a SIGTERM on as a request, and sends one itself only to end a worker at once.
         if not worker.nanny:
-            loop = asyncio.get_running_loop()
-            signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self.stop))
+            on_sigterm(self.stop)
 
     def pause(self, keys: list[Any]) -> list[bool]:
         """Start no more tasks, and say which of these have started."""
