@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import struct
 from http import HTTPStatus
+from socket import SO_LINGER, SOL_SOCKET
 from typing import Any
 
 from daskstack.contract import UNIT_LABEL
@@ -53,6 +55,8 @@ class Tunnels:
         task = asyncio.current_task()
         assert task is not None
         self._connections.add(task)
+        # Until the pod answers. Dask tries again after a reset, but not after an orderly end of a handshake.
+        _reset_on_close(writer, True)
         try:
             with contextlib.suppress(asyncio.CancelledError):
                 await self._relay(await self._find_pod(unit), port, reader, writer)
@@ -63,15 +67,17 @@ class Tunnels:
             self._connections.discard(task)
 
     async def _find_pod(self, unit: str) -> str:
-        query = {"labelSelector": f"{UNIT_LABEL}={unit}", "fieldSelector": "status.phase=Running"}
+        # A pod that already serves can be "Pending" for another second.
+        live = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+        query = {"labelSelector": f"{UNIT_LABEL}={unit}", "fieldSelector": live}
         async with self._api.request("GET", "pods", params=query) as response:
-            pods = [pod["metadata"] for pod in response.json()["items"]]
+            pods = response.json()["items"]
         if not pods:
             raise ConnectError(
                 f"No pod of {unit} is running in the namespace {self._api.namespace}. "
                 "Check that the stack is up in this cluster."
             )
-        return str(min(pods, key=lambda pod: "deletionTimestamp" in pod)["name"])
+        return str(max(pods, key=_fitness)["metadata"]["name"])
 
     async def _relay(
         self, pod: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -98,13 +104,22 @@ class Tunnels:
         return f"The tunnel through the API server failed: {str(error) or type(error).__name__}."
 
 
+def _fitness(pod: dict[str, Any]) -> tuple[bool, bool]:
+    return "deletionTimestamp" not in pod["metadata"], pod["status"]["phase"] == "Running"
+
+
+def _reset_on_close(writer: asyncio.StreamWriter, reset: bool) -> None:
+    with contextlib.suppress(OSError):  # the caller has hung up
+        writer.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_LINGER, struct.pack("ii", reset, 0))
+
+
 async def _send(reader: asyncio.StreamReader, socket: Any) -> None:
     while data := await reader.read(_CHUNK):
         await socket.send_bytes(bytes([_DATA]) + data)
 
 
 async def _receive(socket: Any, writer: asyncio.StreamWriter) -> None:
-    opened = set()
+    opened, has_answered = set(), False
     while True:
         message = await socket.receive_bytes()
         if message[0] not in opened:
@@ -112,5 +127,8 @@ async def _receive(socket: Any, writer: asyncio.StreamWriter) -> None:
         elif message[0] == _ERRORS:
             return
         else:
+            if not has_answered:
+                has_answered = True
+                _reset_on_close(writer, False)
             writer.write(memoryview(message)[1:])
             await writer.drain()

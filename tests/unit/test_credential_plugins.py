@@ -59,7 +59,8 @@ class Cluster:
 
         class Anything(Guarded):
             def get(self):
-                self.write({"gitVersion": "v1.34.3", "items": [{"metadata": {"name": "pod"}}]})
+                pod = {"metadata": {"name": "pod"}, "status": {"phase": "Running"}}
+                self.write({"gitVersion": "v1.34.3", "items": [pod]})
 
         class Log(Guarded):
             async def get(self):
