@@ -1,7 +1,8 @@
 """Deploying a fleet, beside a bare Pulumi program that makes the same objects."""
 
 from benchmarks.harness import compare, timed
-from benchmarks.projects import AT_ONCE, fleet_project
+from benchmarks.projects import fleet_project
+from daskstack.cli.bulk.runs import AT_ONCE
 
 
 def main() -> None:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from benchmarks.harness import compare, timed
-from benchmarks.projects import AT_ONCE, fleet_project
+from benchmarks.projects import fleet_project
+from daskstack.cli.bulk.runs import AT_ONCE, NO_CHECKPOINTS
 
 RUNS_BY_MODELS = {60: 7, 600: 1}
-NO_CHECKPOINTS = {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_EXPERIMENTAL": "true"}
 
 
 def main() -> None:

@@ -22,7 +22,6 @@ from tests.support.waiting import until
 from tests.support.workspace import Workspace
 
 GROUPS = {"cpu": {"pool": "cpu"}, "highmem": {"pool": "highmem"}, "gpu": {"pool": "gpu", "gpus": 1}}
-AT_ONCE = ("--yes", "--skip-preview")
 BARE_PROGRAM = """
 import importlib, json, pathlib, pulumi, pulumi_kubernetes
 

@@ -15,8 +15,8 @@ FEWEST_MODELS = 10
 _BEGUN = "daskstack: the models' objects follow, and are recorded at the end"
 _RECORDED = "daskstack: the models' objects are recorded"
 _HISTORY = 100
-_NO_CHECKPOINTS = {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_EXPERIMENTAL": "true"}
-_AT_ONCE = ("--yes", "--skip-preview")
+NO_CHECKPOINTS = {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_EXPERIMENTAL": "true"}
+AT_ONCE = ("--yes", "--skip-preview")
 
 
 def up(stack: PulumiStack, *, yes: bool) -> bool:
@@ -29,7 +29,7 @@ def up(stack: PulumiStack, *, yes: bool) -> bool:
         stack.perform("preview")
         typer.confirm("Do you want to perform this update?", abort=True)
     if plan.first:
-        stack.perform("up", *_AT_ONCE, *(f"--target={urn}" for urn in plan.first))
+        stack.perform("up", *AT_ONCE, *(f"--target={urn}" for urn in plan.first))
     progress.print(f"Bringing up the models' {count(plan.rest, 'resource')} ...")
     _without_checkpoints(stack, "up")
     return True
@@ -60,7 +60,7 @@ def recover(stack: PulumiStack) -> None:
     progress.print("An earlier command was cut short. Comparing the state with the cluster ...")
     # Listed before the refresh, which takes the stack's lock: whatever made these has ended by then.
     found = asyncio.run(strays.find(stack.resources(secrets=True)))
-    stack.perform("refresh", *_AT_ONCE)
+    stack.perform("refresh", *AT_ONCE)
     removed = asyncio.run(strays.remove(found, keep=stack.resources()))
     progress.print(f"Removed {count(removed, 'object')} that Pulumi had not recorded.")
     _note(stack, _RECORDED)
@@ -68,9 +68,9 @@ def recover(stack: PulumiStack) -> None:
 
 def _without_checkpoints(stack: PulumiStack, command: str, *flags: str) -> None:
     _note(stack, _BEGUN)
-    stack.perform(command, *_AT_ONCE, *steps.TARGETS, *flags, f"--message={_RECORDED}", extra=_NO_CHECKPOINTS)
+    stack.perform(command, *AT_ONCE, *steps.TARGETS, *flags, f"--message={_RECORDED}", extra=NO_CHECKPOINTS)
 
 
 def _note(stack: PulumiStack, message: str) -> None:
     """A refresh of the stack's root alone does nothing but leave its message."""
-    stack.ask("refresh", *_AT_ONCE, "--target=**::pulumi:pulumi:Stack::**", f"--message={message}")
+    stack.ask("refresh", *AT_ONCE, "--target=**::pulumi:pulumi:Stack::**", f"--message={message}")
