@@ -109,7 +109,8 @@ def test_the_check_can_be_lowered_to_one_warning_or_turned_off(stack, monkeypatc
     for check, warnings in (("off", 0), ("warn", 1), ("warn", 1)):
         with stack.connect("same", check=check) as client:
             assert client.submit(tasks.group).result() == "cpu" and len(told()) == warnings
-    assert "3.9.0" in str(told()[0].message)
+    (warning,) = told()
+    assert warning.category is daskstack.EnvironmentMismatchWarning and "3.9.0" in str(warning.message)
     with pytest.raises(daskstack.EnvironmentMismatchError):
         stack.connect("same")
 
