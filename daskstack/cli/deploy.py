@@ -118,5 +118,5 @@ def _prepare(env: str, consent: bool = True, guard: bool = True) -> tuple[Pulumi
     return stack, plan.spec
 
 
-def _unasked(yes: bool) -> list[str]:
-    return ["--yes", "--skip-preview"] * yes
+def _unasked(yes: bool) -> tuple[str, ...]:
+    return bulk.AT_ONCE if yes else ()
