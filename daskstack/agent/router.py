@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
-from weakref import WeakKeyDictionary
 
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
@@ -22,8 +21,8 @@ class Router:
     def __init__(self, scheduler: Scheduler, fleet: Fleet, *, is_hooked: bool) -> None:
         self._scheduler, self._fleet, self._is_hooked = scheduler, fleet, is_hooked
         # Most tasks ask for nothing, and are in neither of these.
-        self._asks: WeakKeyDictionary[TaskState, Ask] = WeakKeyDictionary()
-        self._routes: WeakKeyDictionary[TaskState, Route] = WeakKeyDictionary()
+        self._asks: dict[TaskState, Ask] = {}
+        self._routes: dict[TaskState, Route] = {}
         self._chosen: dict[Ask, Route] = {}
         self._stalled: set[str] = set()
         self._stand_ins: dict[str, str] = {}
@@ -53,6 +52,11 @@ class Router:
         if refused:
             # Dask has yet to make them wait, and only waiting tasks can be failed.
             asyncio.get_running_loop().call_soon(self._refuse, refused)
+
+    def forget(self, task: TaskState) -> None:
+        """Not left to weak references: tasks compare by key, so a later one would share the entry."""
+        self._asks.pop(task, None)
+        self._routes.pop(task, None)
 
     def shapes_changed(self) -> None:
         self._chosen.clear()

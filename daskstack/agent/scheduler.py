@@ -120,6 +120,10 @@ class Agent(SchedulerPlugin):
                 usage.assigned(task)
         if self._backpressure.is_active:
             self._backpressure.transition(task, finish)
+        if finish == "forgotten":
+            self.router.forget(task)
+            for usage in self.usages.values():
+                usage.forget(task)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         state = scheduler.workers[worker]

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
-from weakref import WeakSet
 
 from distributed.scheduler import TaskState
 
@@ -22,12 +21,15 @@ class GroupUsage:
 class Usage:
     def __init__(self, client: str) -> None:
         self.client = client
-        self._tasks: WeakSet[TaskState] = WeakSet()
+        self._tasks: set[TaskState] = set()
         self._groups: dict[str, GroupUsage] = defaultdict(GroupUsage)
         self._fetched: set[tuple[Any, str]] = set()
 
     def submitted(self, tasks: Iterable[TaskState]) -> None:
         self._tasks.update(tasks)
+
+    def forget(self, task: TaskState) -> None:
+        self._tasks.discard(task)
 
     def assigned(self, task: TaskState) -> None:
         if task in self._tasks and (worker := task.processing_on):

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -246,6 +247,39 @@ def test_the_same_call_in_two_contexts_runs_on_both_and_contexts_nest(client):
         assert client.submit(on("highmem")(step), 0).result() == 3
     for defined, digit in ((inner, 3), (outer, 2), (in_another_thread, 1)):
         assert [*client.gather(list(defined[:2])), defined[2].compute(), defined[3].compute()] == [digit] * 4
+
+
+@pytest.mark.parametrize("second", ["gpu", "highmem", "cpu"])
+def test_a_key_that_comes_again_is_routed_and_counted_afresh(client, second):
+    """Dask compares tasks by key, and a forgotten one lives on until Python collects it."""
+    key, gate = f"again-{second}", Event(f"gate-{second}")
+
+    def keep(dask_scheduler):
+        dask_scheduler.kept = dask_scheduler.tasks[key]
+
+    def collect(dask_scheduler):
+        import gc
+
+        del dask_scheduler.kept
+        gc.collect()
+
+    def wait_until_known(expected):
+        until_equal(
+            lambda: client.run_on_scheduler(lambda dask_scheduler: key in dask_scheduler.tasks), expected
+        )
+
+    with daskstack.report(client) as report:
+        earlier = client.submit(on("gpu")(tasks.group), key=key)
+        assert earlier.result() == "gpu"
+        client.run_on_scheduler(keep)
+        earlier.release()
+        wait_until_known(False)
+        later = client.submit(on(second)(tasks.group), client.submit(tasks.blocked, gate), key=key)
+        wait_until_known(True)
+        client.run_on_scheduler(collect)
+        gate.set()
+        assert later.result() == second
+    assert {group: usage.tasks for group, usage in report.groups.items()} == Counter(["gpu", "cpu", second])
 
 
 def test_adjacent_steps_for_different_groups_are_not_fused_into_one(client):
