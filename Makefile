@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 IN_TESTBED := $(BIN)/python -m tests.testbed run --
-FIND_OLDEST_PYTHON := from daskstack.components.local.environments import *; print(find_python("3.10"))
+FIND_OLDEST_PYTHON := from daskstack.components.local.venvs import *; print(find_python("3.10"))
 
 .PHONY: demo test lint test-oldest test-cluster test-install record-upgrade chaos bench constraints
 

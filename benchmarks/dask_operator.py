@@ -14,7 +14,7 @@ from kr8s.objects import new_class
 
 from benchmarks.floor import SCHEDULER, placement, size
 from benchmarks.sides import LANES, Side
-from daskstack.spec.units import parse_bytes
+from daskstack.spec.quantities import parse_bytes
 from tests.testbed import cache
 from tests.testbed.images import client_pins
 

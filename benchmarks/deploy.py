@@ -2,7 +2,7 @@
 
 from benchmarks.harness import compare, timed
 from benchmarks.projects import fleet_project
-from daskstack.cli.bulk.runs import AT_ONCE
+from daskstack.deploy.bulk.runs import AT_ONCE
 
 
 def main() -> None:

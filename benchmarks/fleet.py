@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks.harness import cluster_and_namespace, deployed, process_in
 from benchmarks.start import GROUPS
 from daskstack.plan import StackPlan
-from daskstack.plan.manifests import Manifests
-from daskstack.plan.pods import Mounts
+from daskstack.plan.kubernetes.manifests import Manifests
+from daskstack.plan.kubernetes.pod_spec import Mounts
 from daskstack.spec import StackSpec
 from tests.support import tasks
 from tests.support.waiting import until

@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.harness import compare, timed
 from benchmarks.projects import fleet_project
-from daskstack.cli.bulk.runs import AT_ONCE, NO_CHECKPOINTS
+from daskstack.deploy.bulk.runs import AT_ONCE, NO_CHECKPOINTS
 
 RUNS_BY_MODELS = {60: 7, 600: 1}
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from benchmarks.harness import cluster_and_namespace
 from daskstack.components import pki
-from daskstack.components.code import code_files
-from daskstack.contract import CONTROLLER, MODEL
+from daskstack.components.code_archive import code_files
 from daskstack.plan import StackPlan, UnitPlan
-from daskstack.plan.manifests import Manifests
-from daskstack.plan.rendering import render
+from daskstack.plan.kubernetes.manifests import Manifests
+from daskstack.plan.kubernetes.objects import render
+from daskstack.protocol.constants import CONTROLLER, MODEL
 from daskstack.spec import StackSpec
 from tests.support.waiting import until
 from tests.support.workspace import Workspace

@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client
 
 from benchmarks.harness import deployed
-from daskstack.controller.local.layout import Layout, Recipe
+from daskstack.host.stack_folder import Layout, Recipe
 from tests.support.waiting import until
 
 WORKERS = {"cpu": 1, "gpu": 1}

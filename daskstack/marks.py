@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 
 from dask._task_spec import DataNode, GraphNode, Task
 
-from daskstack.contract import GROUP_VARIABLE
 from daskstack.errors import RoutingError
+from daskstack.protocol.constants import GROUP_VARIABLE
 
 ATTRIBUTE = "__daskstack__"
 # Set by the scheduler on each task in which it found a mark.

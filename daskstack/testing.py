@@ -19,10 +19,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from daskstack.contract import OUTPUTS_VARIABLE
 from daskstack.errors import ToolError
+from daskstack.host.project import Project
 from daskstack.plan import StackPlan
-from daskstack.runtime.project import Project
+from daskstack.protocol.constants import OUTPUTS_VARIABLE
 from daskstack.spec import load_spec
 
 _MOST_WORKERS = 2

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from daskstack.cli.pulumi_cli import find_pulumi
+from daskstack.deploy.pulumi_stack import find_pulumi
 from tests.support.workspace import Workspace
 
 settings.register_profile(

@@ -13,11 +13,11 @@ from distributed.comm.core import Comm
 from distributed.core import Status
 from distributed.protocol.serialize import Serialized
 
-from daskstack import payload
-from daskstack.contract import NEWS_TOPIC, from_fields
 from daskstack.errors import DaskStackError
 from daskstack.marks import Mark, Marked
-from daskstack.wire import Message
+from daskstack.protocol import payload
+from daskstack.protocol.channel import Message
+from daskstack.protocol.constants import NEWS_TOPIC, from_fields
 
 # Arguments that were sent ahead to a worker can be lost with it, and are then sent again.
 _ATTEMPTS = 3

@@ -12,14 +12,15 @@ import distributed
 from distributed import Scheduler
 from distributed.comm.core import Comm
 
-from daskstack.agent import hooks, routes
 from daskstack.agent.calls import Caller
-from daskstack.agent.holds import Hold
-from daskstack.agent.policy import Bounds
-from daskstack.agent.usage import Usage
-from daskstack.environment import this_environment
+from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.agent.routing import routes
+from daskstack.agent.scaling.scale_requests import Hold
+from daskstack.agent.scaling.target import Bounds
+from daskstack.agent.task_usage import Usage
 from daskstack.errors import RoutingError, WorkerStartError
-from daskstack.wire import Message
+from daskstack.protocol.channel import Message
+from daskstack.protocol.package_versions import this_environment
 
 if TYPE_CHECKING:
     from daskstack.agent.scheduler import Agent
@@ -91,7 +92,9 @@ class Handlers:
             "groups": self.groups(),
             "http": f"{host}:{self._scheduler.services['dashboard'].port}",
             "environments": {"scheduler": this_environment(), "groups": self._agent.fleet.environments},
-            "warnings": [] if hooks.available() else [_UNHOOKED.format(version=distributed.__version__)],
+            "warnings": []
+            if scheduler_ops.available()
+            else [_UNHOOKED.format(version=distributed.__version__)],
         }
 
     async def calls(self, comm: Comm) -> Any:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from distributed import Nanny
 
-from daskstack import contract
-from daskstack.agent import hooks
-from daskstack.agent.endings import exit_now, on_sigterm, start_over
-from daskstack.renewal import follow_certificate
+from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.agent.process_exit import exit_now, on_sigterm, start_over
+from daskstack.protocol import constants
+from daskstack.protocol.tls import follow_certificate
 
 
 class Nannies:
@@ -21,8 +21,10 @@ class Nannies:
 
     def add(self, nanny: Nanny) -> None:
         self._nannies.append(nanny)
-        tls_folder = Path(os.environ[contract.TLS_VARIABLE])
-        self._tasks.append(asyncio.create_task(follow_certificate(tls_folder, hooks.tls_contexts(nanny))))
+        tls_folder = Path(os.environ[constants.TLS_VARIABLE])
+        self._tasks.append(
+            asyncio.create_task(follow_certificate(tls_folder, scheduler_ops.tls_contexts(nanny)))
+        )
         # Dask's own handler would close the workers without a drain.
         on_sigterm(self.stop)
 

@@ -12,21 +12,21 @@ from typing import Any, NoReturn
 from distributed import Scheduler, SchedulerPlugin
 from tornado.web import RequestHandler
 
-from daskstack import contract
-from daskstack.agent import hooks
-from daskstack.agent.balance import rebalance
-from daskstack.agent.crashes import Crashes
-from daskstack.agent.departures import Departures
-from daskstack.agent.fleet import Fleet, gpu_fault_of, group_of
+from daskstack.agent.controller_link import Link
+from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.agent.dask_internals.leak_cleanup import History
 from daskstack.agent.handlers import Handlers
-from daskstack.agent.history import History
-from daskstack.agent.link import Link
-from daskstack.agent.router import Router
-from daskstack.agent.scaler import Scaler
-from daskstack.agent.usage import Usage
-from daskstack.renewal import follow_certificate
-from daskstack.supply import Unit
-from daskstack.wire import Credentials
+from daskstack.agent.instances.drain_manager import Departures
+from daskstack.agent.instances.oom import Crashes
+from daskstack.agent.instances.registry import Fleet, gpu_fault_of, group_of
+from daskstack.agent.routing.rebalance import rebalance
+from daskstack.agent.routing.router import Router
+from daskstack.agent.scaling.autoscaler import Scaler
+from daskstack.agent.task_usage import Usage
+from daskstack.protocol import constants
+from daskstack.protocol.channel import Credentials
+from daskstack.protocol.tls import follow_certificate
+from daskstack.protocol.units import Unit
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -50,7 +50,7 @@ class Agent(SchedulerPlugin):
         self._due, self._declared = asyncio.Event(), asyncio.Event()
         self._stepped = asyncio.Condition()
         self.fleet = Fleet()
-        self.router = Router(scheduler, self.fleet, is_hooked=hooks.available())
+        self.router = Router(scheduler, self.fleet, is_hooked=scheduler_ops.available())
         self.departures = Departures(scheduler, self.fleet, self._due.set)
         self.scaler = Scaler(scheduler, self.fleet, self.router, self.departures, self._tell_clients)
         self._crashes = Crashes(self.fleet, self._tell_clients)
@@ -66,12 +66,12 @@ class Agent(SchedulerPlugin):
 
     async def begin(self) -> None:
         """Returns once the groups are known. Dask serves nobody until then, so no task goes unrouted."""
-        if hooks.available():
-            hooks.install(self._scheduler, self.router)
-        hooks.explain_killed_tasks(self._scheduler, self._crashes.explain)
+        if scheduler_ops.available():
+            scheduler_ops.install(self._scheduler, self.router)
+        scheduler_ops.explain_killed_tasks(self._scheduler, self._crashes.explain)
         self._scheduler.add_plugin(self)
         self._tasks.append(asyncio.create_task(self._link.run()))
-        contexts = [self._context, *hooks.tls_contexts(self._scheduler)]
+        contexts = [self._context, *scheduler_ops.tls_contexts(self._scheduler)]
         self._tasks.append(asyncio.create_task(follow_certificate(self._tls_folder, contexts)))
         self._tasks.append(asyncio.create_task(History(self._scheduler).run()))
         await self._declared.wait()
@@ -132,7 +132,7 @@ class Agent(SchedulerPlugin):
         if (fault := gpu_fault_of(state)) and not any(map(gpu_fault_of, peers)):
             self._tell_clients(f"{group_of(state)}: its workers cannot see their GPUs. {fault}")
         if self.fleet.learn_environment(state):
-            scheduler.log_event(contract.ENVIRONMENT_TOPIC, {"groups": dict(self.fleet.environments)})
+            scheduler.log_event(constants.ENVIRONMENT_TOPIC, {"groups": dict(self.fleet.environments)})
         self._due.set()
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
@@ -160,7 +160,7 @@ class Agent(SchedulerPlugin):
 
     def _tell_clients(self, news: str) -> None:
         logger.info("%s", news)
-        self._scheduler.log_event(contract.NEWS_TOPIC, news)
+        self._scheduler.log_event(constants.NEWS_TOPIC, news)
 
     async def _run(self) -> NoReturn:
         while True:
@@ -185,7 +185,7 @@ class Agent(SchedulerPlugin):
             self._shapes_changed_at = None
             self.router.refuse_impossible()
         for worker in self.departures.lost_workers() if self._link.is_up else ():
-            await scheduler.remove_worker(worker.address, stimulus_id=hooks.stimulus())
+            await scheduler.remove_worker(worker.address, stimulus_id=scheduler_ops.stimulus())
         jobs = {name: client for name, client in scheduler.clients.items() if not name.startswith(_NOT_JOBS)}
         at_work = [name for name, client in jobs.items() if client.wants_what]
         self.scaler.step(now, at_work, controller_is_away=not self._link.is_up)
@@ -195,7 +195,7 @@ class Agent(SchedulerPlugin):
         if is_used := bool(jobs or scheduler.tasks or self.scaler.holds):
             self._last_used = now
         report = {
-            "instance": os.environ[contract.INSTANCE_VARIABLE],
+            "instance": os.environ[constants.INSTANCE_VARIABLE],
             "clients": len(jobs),
             "groups": self.scaler.report(),
         }
@@ -210,8 +210,8 @@ class Ready(RequestHandler):
 
 
 async def setup(scheduler: Scheduler) -> None:
-    model, controller = os.environ[contract.MODEL_VARIABLE], os.environ[contract.CONTROLLER_VARIABLE]
-    agent = Agent(scheduler, model, controller, Path(os.environ[contract.TLS_VARIABLE]))
+    model, controller = os.environ[constants.MODEL_VARIABLE], os.environ[constants.CONTROLLER_VARIABLE]
+    agent = Agent(scheduler, model, controller, Path(os.environ[constants.TLS_VARIABLE]))
     await agent.begin()
     Handlers(scheduler, agent).register()
-    scheduler.http_application.add_handlers(".*", [(contract.READY_PATH, Ready)])
+    scheduler.http_application.add_handlers(".*", [(constants.READY_PATH, Ready)])

@@ -11,12 +11,12 @@ from typing import Any
 from distributed import Worker
 from distributed.core import Status
 
-from daskstack import contract
-from daskstack.agent import hooks
-from daskstack.agent.endings import exit_now, on_sigterm, start_over
-from daskstack.agent.fleet import INTRODUCTION, marker_resource
-from daskstack.environment import this_environment
-from daskstack.renewal import follow_certificate
+from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.agent.instances.registry import INTRODUCTION, marker_resource
+from daskstack.agent.process_exit import exit_now, on_sigterm, start_over
+from daskstack.protocol import constants
+from daskstack.protocol.package_versions import this_environment
+from daskstack.protocol.tls import follow_certificate
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -30,20 +30,22 @@ class WorkerAgent:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._leaving: asyncio.Task[None] | None = None
-        group, instance = os.environ[contract.GROUP_VARIABLE], os.environ[contract.INSTANCE_VARIABLE]
+        group, instance = os.environ[constants.GROUP_VARIABLE], os.environ[constants.INSTANCE_VARIABLE]
         introduction = {"group": group, "instance": instance, "environment": this_environment()}
-        if fault := os.environ.get(contract.GPU_FAULT_VARIABLE):
+        if fault := os.environ.get(constants.GPU_FAULT_VARIABLE):
             introduction["gpu_fault"] = fault
         worker.name = f"{group}-worker-{instance[-5:]}" + (f"-{os.getpid()}" if worker.nanny else "")
         worker.startup_information[INTRODUCTION] = lambda _: introduction
         worker.handlers.update(
             daskstack_pause=self.pause, daskstack_resume=self.resume, daskstack_stop=self.stop
         )
-        if not hooks.available():
+        if not scheduler_ops.available():
             for resources in (worker.state.total_resources, worker.state.available_resources):
                 resources[marker_resource(group)] = _PLENTY
-        tls_folder = Path(os.environ[contract.TLS_VARIABLE])
-        self._renewing = asyncio.create_task(follow_certificate(tls_folder, hooks.tls_contexts(worker)))
+        tls_folder = Path(os.environ[constants.TLS_VARIABLE])
+        self._renewing = asyncio.create_task(
+            follow_certificate(tls_folder, scheduler_ops.tls_contexts(worker))
+        )
         # A nanny passes a SIGTERM on as a request, and sends one itself only to end a worker at once.
         if not worker.nanny:
             on_sigterm(self.stop)
@@ -68,7 +70,7 @@ class WorkerAgent:
             # If the request came from the scheduler, the nanny would take this exit for a crash.
             os.kill(os.getppid(), signal.SIGTERM)
         if worker.status in (Status.running, Status.paused, Status.closing_gracefully):
-            seconds = max(float(os.environ[contract.DRAIN_VARIABLE]) - _GOODBYE_SECONDS, 0)
+            seconds = max(float(os.environ[constants.DRAIN_VARIABLE]) - _GOODBYE_SECONDS, 0)
             logger.info("Told to stop; draining for up to %g s", seconds)
             with contextlib.suppress(OSError):
                 await worker.scheduler.daskstack_leave(address=worker.address, seconds=seconds)

@@ -11,11 +11,11 @@ from daskstack.cli import (
     cost,
     deploy,
     importing,
+    init,
     observe,
     outputs,
     render,
     run,
-    scaffold,
     scale,
     schema,
     status,
@@ -31,7 +31,7 @@ app = typer.Typer(
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Write": (
-        scaffold.init,
+        init.init,
         importing.import_stack,
         schema.schema,
         deploy.validate,

@@ -10,10 +10,10 @@ import typer
 from daskstack.cli import FAILED
 from daskstack.cli.status import ask_models
 from daskstack.cli.terminal import Env, Json, StackName, out, print_json, progress
-from daskstack.environment import Difference, differences, this_environment
 from daskstack.errors import DaskStackError, printable
-from daskstack.runtime import compatibility
-from daskstack.runtime.outputs import Outputs, choose_stack, find_stacks, unknown_model
+from daskstack.protocol.package_versions import Difference, differences, this_environment
+from daskstack.runtime import version_check
+from daskstack.runtime.transport.discovery import Outputs, choose_stack, find_stacks, unknown_model
 
 _AT_ONCE = 4
 
@@ -51,7 +51,7 @@ def check(
     if as_json:
         print_json({"models": {finding.model: asdict(finding) for finding in findings}})
     elif model and findings[0].differences:
-        out.print(f"\n{compatibility.table(findings[0].differences)}")
+        out.print(f"\n{version_check.table(findings[0].differences)}")
     if any(finding.error for finding in findings):
         raise typer.Exit(FAILED)
 
@@ -81,14 +81,14 @@ def check_changed(env: str, before: dict[tuple[str, str], str]) -> None:
 
 
 def check_models(found: Outputs, models: Collection[str], *, quiet: bool = False) -> list[Finding]:
-    from daskstack.runtime.control import control
+    from daskstack.runtime.transport.scheduler_client import control
 
     async def check_one(model: str, turns: asyncio.Semaphore) -> Finding:
         try:
             async with turns, control(found, model) as scheduler:
                 environments = (await scheduler.daskstack_hello())["environments"]
             theirs = environments["scheduler"]
-            found_here = differences(this_environment(), compatibility.by_place(environments))
+            found_here = differences(this_environment(), version_check.by_place(environments))
             finding = Finding(model, "", theirs["python"], theirs.get("distributed", "unknown"), found_here)
         except DaskStackError as error:
             finding = Finding(model, str(error))

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 
 from daskstack.cli.terminal import Env, Json, out, print_json
 from daskstack.errors import DaskStackError
-from daskstack.runtime.project import Project
+from daskstack.host.project import Project
 from daskstack.runtime.tables import text_table
 
 if TYPE_CHECKING:
-    from daskstack.plan.cost import Cost, Estimate
+    from daskstack.plan.gke.cost import Cost, Estimate
 
 _COLUMNS = ("$/H AT REST", "$/H AT MAX")
 
 
 def cost(env: Env, as_json: Json = False) -> None:
     """Estimate dollars an hour on GKE, by pool and by model, and list the quota to ask for."""
-    from daskstack.plan.catalog import PRICE_DATE, PRICE_REGION
-    from daskstack.plan.cost import estimate
-    from daskstack.plan.quota import quotas
+    from daskstack.plan.gke.catalog import PRICE_DATE, PRICE_REGION
+    from daskstack.plan.gke.cost import estimate
+    from daskstack.plan.gke.quota import quotas
     from daskstack.plan.review import load_reviewed
 
     # A stack that is over its budget is just the one whose costs are wanted.

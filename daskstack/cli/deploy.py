@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from daskstack.cli import BAD_INPUT, protection
-from daskstack.cli.bulk import runs as bulk
+from daskstack.cli import BAD_INPUT
 from daskstack.cli.check import check_changed, revisions
-from daskstack.cli.pulumi_cli import PulumiStack
 from daskstack.cli.terminal import Env, Json, Yes, count, out, print_json, progress, require_consent
+from daskstack.deploy import protection
+from daskstack.deploy.bulk import runs as bulk
+from daskstack.deploy.pulumi_stack import PulumiStack
 from daskstack.errors import Problem, SpecError
-from daskstack.runtime.project import Project
+from daskstack.host.project import Project
 
 if TYPE_CHECKING:
     from daskstack.plan import StackPlan

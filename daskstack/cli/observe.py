@@ -11,9 +11,9 @@ from daskstack.cli.status import ask_models
 from daskstack.cli.terminal import Env, Model, StackName, out, progress
 from daskstack.errors import DaskStackError, printable, suggest
 from daskstack.operations import logs as log_sources
-from daskstack.runtime.access import WAKE_SECONDS, Access
-from daskstack.runtime.outputs import Outputs, choose_stack, find_stacks, unknown_model
-from daskstack.wire import split_address
+from daskstack.protocol.channel import split_address
+from daskstack.runtime.transport.controller_client import WAKE_SECONDS, Access
+from daskstack.runtime.transport.discovery import Outputs, choose_stack, find_stacks, unknown_model
 
 
 def logs(
@@ -60,7 +60,7 @@ def dashboard(
 
 
 async def _serve_dashboard(found: Outputs, model: str, *, browser: bool) -> None:
-    from daskstack.runtime.control import plain_rpc
+    from daskstack.runtime.transport.scheduler_client import plain_rpc
 
     access = Access(found)
     async with contextlib.aclosing(access), access.awake(model, WAKE_SECONDS) as address:

@@ -8,9 +8,9 @@ import typer
 
 from daskstack.cli.terminal import Env, Json, StackName, out, print_json, progress
 from daskstack.errors import DaskStackError
-from daskstack.files import write_private
-from daskstack.runtime.outputs import choose_stack, find_stacks
+from daskstack.host.files import write_private
 from daskstack.runtime.tables import text_table
+from daskstack.runtime.transport.discovery import choose_stack, find_stacks
 
 
 def outputs(

@@ -9,7 +9,7 @@ import typer
 from daskstack.cli.deploy import load
 from daskstack.cli.terminal import Env, Json, count, progress
 from daskstack.errors import DaskStackError
-from daskstack.runtime.project import Project
+from daskstack.host.project import Project
 
 _HEADER = """\
 # For review; `daskstack up` is what deploys. Secrets and the ConfigMap with daskstack's code are left out.
@@ -25,14 +25,14 @@ def render(
     """Print the Kubernetes manifests of a stack file, without secrets."""
     import yaml
 
-    from daskstack.plan import rendering
+    from daskstack.plan.kubernetes.objects import render as render_objects
 
     plan, _ = load(Project.find(), env)
     if plan.spec.target == "local":
         raise DaskStackError(
             f"The target of {env!r} is local, which has no manifests. Render a stack on kubernetes or gke."
         )
-    objects = rendering.render(plan)
+    objects = render_objects(plan)
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2) + "\n"
     if not as_json:
         # Through JSON, so that YAML finds no shared parts to write as aliases.

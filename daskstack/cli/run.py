@@ -12,7 +12,7 @@ from daskstack.cli.status import ask_models
 from daskstack.cli.terminal import Env, Model, StackName, progress
 from daskstack.errors import DaskStackError
 from daskstack.operations import jobs
-from daskstack.runtime.outputs import Outputs, choose_stack, find_stacks, unknown_model
+from daskstack.runtime.transport.discovery import Outputs, choose_stack, find_stacks, unknown_model
 
 # Everything after the script's name is the script's own.
 SETTINGS = {"allow_interspersed_args": False}
@@ -29,7 +29,7 @@ def run(
     stack: StackName = None,
 ) -> None:
     """Run a script in a model's image, where `daskstack.connect()` needs no arguments."""
-    from daskstack.spec.units import parse_cores, parse_memory
+    from daskstack.spec.quantities import parse_cores, parse_memory
 
     try:
         job = jobs.Job(

@@ -8,7 +8,7 @@ import typer
 
 from daskstack.cli.terminal import Env, Model, StackName, Yes, count, out
 from daskstack.errors import ScaleError
-from daskstack.runtime.outputs import choose_stack, find_stacks
+from daskstack.runtime.transport.discovery import choose_stack, find_stacks
 
 _OPERATOR = "daskstack scale"
 
@@ -28,9 +28,9 @@ def scale(
     stack: StackName = None,
 ) -> None:
     """Hold a group at a size for a while. After that it follows its demand again."""
-    from daskstack.runtime import sizing
-    from daskstack.runtime.control import control
-    from daskstack.spec.units import parse_seconds
+    from daskstack.runtime import worker_counts
+    from daskstack.runtime.transport.scheduler_client import control
+    from daskstack.spec.quantities import parse_seconds
 
     try:
         seconds = parse_seconds(duration)
@@ -45,10 +45,10 @@ def scale(
 
     async def hold() -> tuple[str, int]:
         async with control(choose_stack(find_stacks(env), model, stack), model) as scheduler:
-            shapes = sizing.read_shapes(await scheduler.daskstack_groups())
-            shape = sizing.pick_group(shapes, group, needs_gpus=gpus is not None)
-            size = sizing.workers_for(shape, workers, cores, memory, gpus) or 0
-            sizing.check_range(shape, size, size)
+            shapes = worker_counts.read_shapes(await scheduler.daskstack_groups())
+            shape = worker_counts.pick_group(shapes, group, needs_gpus=gpus is not None)
+            size = worker_counts.workers_for(shape, workers, cores, memory, gpus) or 0
+            worker_counts.check_range(shape, size, size)
             await scheduler.daskstack_hold(
                 owner=_OPERATOR, group=shape.name, floor=size, ceiling=size, seconds=seconds
             )

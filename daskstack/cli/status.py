@@ -12,10 +12,10 @@ from rich.live import Live
 from daskstack.cli.status_view import crop, render
 from daskstack.cli.terminal import Env, Json, StackName, out, print_json
 from daskstack.errors import DaskStackError
-from daskstack.runtime.access import Access
-from daskstack.runtime.outputs import Outputs, choose_stack, find_stacks
-from daskstack.runtime.project import Project
-from daskstack.wire import Message
+from daskstack.host.project import Project
+from daskstack.protocol.channel import Message
+from daskstack.runtime.transport.controller_client import Access
+from daskstack.runtime.transport.discovery import Outputs, choose_stack, find_stacks
 
 # Dollars an hour for one instance, by model and group. A scheduler's group is None.
 Prices = dict[tuple[str, str | None], float]
@@ -78,7 +78,7 @@ def _prices(found: Outputs) -> Prices:
     if found.target != "gke":
         return {}
     from daskstack.cli.deploy import load
-    from daskstack.plan.cost import instance_prices
+    from daskstack.plan.gke.cost import instance_prices
 
     try:
         return instance_prices(load(Project.find(), found.env)[0])

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from daskstack.cli.terminal import count
 from daskstack.errors import printable
-from daskstack.wire import Message
+from daskstack.protocol.channel import Message
 
 # Each figure's title, and a shorter one for narrow terminals.
 _TITLES = {

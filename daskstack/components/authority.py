@@ -11,9 +11,9 @@ import pulumi
 from pulumi import dynamic
 
 from daskstack.components import pki
-from daskstack.contract import certificate_name
+from daskstack.protocol.channel import Credentials
+from daskstack.protocol.constants import certificate_name
 from daskstack.spec import CertificatesSpec
-from daskstack.wire import Credentials
 
 # An `up` renews the certificates once this much of their life has passed.
 RENEWAL_AGE = 2 / 3

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import pulumi
 
-from daskstack.components.checks import check_new, under, warn
-from daskstack.components.config import with_config
-from daskstack.plan import fit
+from daskstack.components.config_refs import with_config
+from daskstack.components.validation import check_new, under, warn
 from daskstack.plan.findings import settle
+from daskstack.plan.gke import fit
 from daskstack.spec import GroupSpec, ModelSpec
 
 if TYPE_CHECKING:

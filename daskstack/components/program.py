@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
+from daskstack.host.project import Project
 from daskstack.plan.review import load_reviewed
-from daskstack.runtime.project import Project
 from daskstack.spec import StackSpec
 
 T = TypeVar("T")

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import pulumi
 
-from daskstack import contract
 from daskstack.components.authority import Authority
-from daskstack.components.checks import warn
-from daskstack.components.config import with_config
+from daskstack.components.config_refs import with_config
 from daskstack.components.model import ModelCluster
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import Site
+from daskstack.components.validation import warn
 from daskstack.errors import Problem, SpecError
 from daskstack.plan import StackPlan
 from daskstack.plan.review import review
-from daskstack.runtime.outputs import EXPORT_NAME, VERSION
+from daskstack.protocol import constants
+from daskstack.runtime.transport.discovery import EXPORT_NAME, VERSION
 from daskstack.spec import PoolSpec, StackSpec
 from daskstack.spec.pools import SYSTEM_POOL
 
@@ -60,7 +60,7 @@ class DaskStack(pulumi.ComponentResource):
         self.authority = Authority(self.plan.id, self.spec.certificates, pulumi.ResourceOptions(parent=self))
         self.site = self._build_site()
         self.controller, self.namespace = self.site.controller, self.site.namespace
-        self._client = self.authority.issue(contract.CLIENT, contract.CLIENT)
+        self._client = self.authority.issue(constants.CLIENT, constants.CLIENT)
         self.models: dict[str, ModelCluster] = {}
         for model_name, model in self.spec.models.items():
             ModelCluster(model_name, model, stack=self)

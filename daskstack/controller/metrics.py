@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 
-from daskstack.wire import CONNECT_SECONDS, Message
+from daskstack.protocol.channel import CONNECT_SECONDS, Message
 
 # Name, type, help, and the figure in a group's status.
 _GROUP_METRICS = (

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 
-from daskstack.supply import Unit
+from daskstack.protocol.units import Unit
 
 
 class Platform(ABC):

@@ -7,11 +7,10 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
-from daskstack.controller import decisions
-from daskstack.controller.decisions import Attention, Request
 from daskstack.controller.platform import Platform
-from daskstack.supply import Unit
-from daskstack.wire import Channel, Message
+from daskstack.controller.replicas import Attention, Request, sizes
+from daskstack.protocol.channel import Channel, Message
+from daskstack.protocol.units import Unit
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +110,7 @@ class Reconciler:
 
     async def _apply(self) -> None:
         units = self.units
-        wanted = decisions.sizes(units, self.attention, time.monotonic())
+        wanted = sizes(units, self.attention, time.monotonic())
         named = self.attention.request.retire if self.attention.request else frozenset()
         changes = []
         for unit in units:

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from daskstack import contract
 from daskstack.controller import metrics
-from daskstack.controller.decisions import Request
-from daskstack.controller.limits import LONGEST_REQUEST, Limits
 from daskstack.controller.platform import Platform
+from daskstack.controller.rate_limits import LONGEST_REQUEST, Limits
 from daskstack.controller.reconciler import Reconciler
+from daskstack.controller.replicas import Request
 from daskstack.controller.status import model_status
-from daskstack.renewal import follow_certificate
-from daskstack.wire import CONNECT_SECONDS, Channel, Credentials, Message, first_to_end
+from daskstack.protocol import constants
+from daskstack.protocol.channel import CONNECT_SECONDS, Channel, Credentials, Message, first_to_end
+from daskstack.protocol.tls import follow_certificate
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class Controller:
             with self._models[name].called():
                 # The client hangs up once it has connected, or has given up.
                 await first_to_end(self._tell_progress(channel, self._models[name]), channel.receive())
-        elif channel.peer != (contract.MODEL, contract.certificate_name(name)):
+        elif channel.peer != (constants.MODEL, constants.certificate_name(name)):
             await channel.send({"error": f"only the scheduler of {name} may scale it"})
         else:
             model = self._models[name]

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from daskstack.supply import Unit
-from daskstack.wire import Message
+from daskstack.protocol.channel import Message
+from daskstack.protocol.units import Unit
 
 
 def model_status(

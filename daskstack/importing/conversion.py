@@ -7,11 +7,11 @@ from typing import Any
 from daskstack.errors import Problem, SpecError
 from daskstack.importing import helm, operator
 from daskstack.importing.draft import Draft, ModelDraft
-from daskstack.importing.rendering import render
 from daskstack.importing.source import Ledger, Value
+from daskstack.importing.yaml_writer import render
 from daskstack.spec import KubernetesSpec, PodSettings, StackSpec
-from daskstack.spec.document import read_documents
 from daskstack.spec.values import check_name
+from daskstack.spec.yaml_reader import read_documents
 
 _HELM_MODEL = "dask"
 _PROBES = "daskstack sets its own probes"

@@ -6,9 +6,9 @@ from typing import Any
 from daskstack.errors import SpecError
 from daskstack.importing.source import Value
 from daskstack.spec import GroupSpec, SchedulerSpec
-from daskstack.spec.document import Unquoted
-from daskstack.spec.section import Section
+from daskstack.spec.base import Section
 from daskstack.spec.values import check_name
+from daskstack.spec.yaml_reader import Unquoted
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The values of the Dask Helm chart."""
 
-from daskstack.importing import pods
+from daskstack.importing import pod_fields
 from daskstack.importing.arguments import carry_command, carry_options
 from daskstack.importing.draft import Draft, ModelDraft, limit_to_replicas
 from daskstack.importing.source import Value, is_false
@@ -37,7 +37,7 @@ def read_values(values: Value, name: str) -> ModelDraft:
 
 def _carry_worker(group: Draft, worker: Value) -> None:
     _carry_image(group, worker["image"])
-    pods.carry_resources(group, worker["resources"])
+    pod_fields.carry_resources(group, worker["resources"])
     group.copy_number("threads", worker["threads_per_worker"])
     limit_to_replicas(group, worker["replicas"], _REPLICAS)
     if command := worker["image"]["dask_worker"]:
@@ -59,7 +59,7 @@ def _carry_scheduler(draft: Draft, scheduler: Value) -> None:
         return
     if scheduler["image"]:
         _carry_image(draft, scheduler["image"], needed=False)
-    pods.carry_resources(draft, scheduler["resources"])
+    pod_fields.carry_resources(draft, scheduler["resources"])
     carry_options(draft, "scheduler", scheduler["extraArgs"].items())
     _carry_pod(draft, scheduler)
     scheduler["name"].take()
@@ -72,15 +72,15 @@ def _carry_image(draft: Draft, image: Value, *, needed: bool = True) -> None:
         name = repository.text() or _REPOSITORY
         if not tag:
             tag.note(f"the chart's own default is not in this file, so {_TAG} stands in. Check the image.")
-        pods.carry_image(draft, f"{name}:{tag.text() or _TAG}", tag or repository)
+        pod_fields.carry_image(draft, f"{name}:{tag.text() or _TAG}", tag or repository)
     draft.copy_text("image_pull_policy", image["pullPolicy"])
-    pods.carry_pull_secrets(draft, image["pullSecrets"])
+    pod_fields.carry_pull_secrets(draft, image["pullSecrets"])
 
 
 def _carry_pod(draft: Draft, pod: Value) -> None:
-    pods.carry_placement(draft, pod)
-    pods.carry_env(draft, pod["env"])
-    pods.carry_volumes(draft, pod["mounts"]["volumes"], pod["mounts"]["volumeMounts"])
+    pod_fields.carry_placement(draft, pod)
+    pod_fields.carry_env(draft, pod["env"])
+    pod_fields.carry_volumes(draft, pod["mounts"]["volumes"], pod["mounts"]["volumeMounts"])
     draft.copy_map("annotations", pod["annotations"])
 
 

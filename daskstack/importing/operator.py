@@ -1,7 +1,7 @@
 """The objects of the dask-kubernetes operator: DaskCluster, DaskWorkerGroup and DaskAutoscaler."""
 
 from daskstack.errors import suggest
-from daskstack.importing import pods
+from daskstack.importing import pod_fields
 from daskstack.importing.arguments import carry_command
 from daskstack.importing.draft import Draft, ModelDraft, limit_to_replicas, valid_name
 from daskstack.importing.source import Value
@@ -126,9 +126,9 @@ def _carry_pod(draft: Draft, role: str, template: Value, owner: Value) -> None:
         (one for one in containers if one["name"].data == role), next(iter(containers), None)
     ):
         _carry_container(draft, role, container)
-        pods.carry_volumes(draft, pod["volumes"], container["volumeMounts"])
-    pods.carry_pull_secrets(draft, pod["imagePullSecrets"])
-    pods.carry_placement(draft, pod)
+        pod_fields.carry_volumes(draft, pod["volumes"], container["volumeMounts"])
+    pod_fields.carry_pull_secrets(draft, pod["imagePullSecrets"])
+    pod_fields.carry_placement(draft, pod)
     # The operator hands an object's own labels and annotations down to its pods.
     for metadata in (owner["metadata"], template["metadata"]):
         for key in ("labels", "annotations"):
@@ -140,10 +140,10 @@ def _carry_pod(draft: Draft, role: str, template: Value, owner: Value) -> None:
 
 def _carry_container(draft: Draft, role: str, container: Value) -> None:
     if image := container["image"]:
-        pods.carry_image(draft, image.text(), image)
+        pod_fields.carry_image(draft, image.text(), image)
     draft.copy_text("image_pull_policy", container["imagePullPolicy"])
-    pods.carry_resources(draft, container["resources"])
+    pod_fields.carry_resources(draft, container["resources"])
     carry_command(draft, role, [*container["command"].items(), *container["args"].items()])
-    pods.carry_env(draft, container["env"])
+    pod_fields.carry_env(draft, container["env"])
     for key in ("name", "ports"):
         container[key].take()

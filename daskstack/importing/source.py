@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from daskstack.errors import Problem, SpecError
-from daskstack.spec.document import Document, KeyPath
+from daskstack.spec.yaml_reader import Document, KeyPath
 
 
 @dataclass

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from daskstack import contract
-from daskstack.controller.local.layout import Layout, Recipe, inherited_environment
-from daskstack.controller.local.processes import Process
 from daskstack.errors import ConnectError, DaskStackError, StackNotUpError, printable
-from daskstack.runtime.access import WAKE_SECONDS
-from daskstack.runtime.outputs import Outputs
+from daskstack.host.processes import Process
+from daskstack.host.stack_folder import Layout, Recipe, inherited_environment
+from daskstack.protocol import constants
+from daskstack.runtime.transport.controller_client import WAKE_SECONDS
+from daskstack.runtime.transport.discovery import Outputs
 
 if TYPE_CHECKING:
-    from daskstack.operations.pods import Namespace, Object
+    from daskstack.operations.kubernetes.namespace import Namespace, Object
 
 Tell = Callable[[str], None]
 
@@ -53,7 +53,7 @@ async def _run_here(layout: Layout, job: Job, tell: Tell) -> int:
         (
             name
             for name, one in recipes.items()
-            if contract.Declaration.from_json(one.declaration).model == job.model
+            if constants.Declaration.from_json(one.declaration).model == job.model
         ),
         None,
     )
@@ -63,7 +63,7 @@ async def _run_here(layout: Layout, job: Job, tell: Tell) -> int:
     log = layout.log(unit, name)
     command = [
         recipe.command[0],
-        recipe.environment[contract.CODE_VARIABLE],
+        recipe.environment[constants.CODE_VARIABLE],
         "job",
         str(job.script),
         *job.arguments,
@@ -97,14 +97,14 @@ async def _run_here(layout: Layout, job: Job, tell: Tell) -> int:
 
 
 async def _run_in_cluster(outputs: Outputs, job: Job, tell: Tell) -> int:
-    from daskstack.operations.pods import Namespace
-    from daskstack.plan.names import label_value
+    from daskstack.operations.kubernetes.namespace import Namespace
+    from daskstack.plan.kubernetes.names import label_value
 
     script = job.script.read_bytes()
     if len(script) > _LARGEST_SCRIPT:
         raise DaskStackError(f"{job.script} is over {_LARGEST_SCRIPT:,} bytes. Put its bulk into the image.")
     namespace = await Namespace.open(outputs)
-    labels = {contract.MODEL_LABEL: label_value(job.model), contract.ROLE_LABEL: "scheduler"}
+    labels = {constants.MODEL_LABEL: label_value(job.model), constants.ROLE_LABEL: "scheduler"}
     schedulers = await namespace.find("deployments", labels)
     if not schedulers:
         raise StackNotUpError(
@@ -133,7 +133,7 @@ async def _run_in_cluster(outputs: Outputs, job: Job, tell: Tell) -> int:
 
 
 async def _remove(namespace: "Namespace", job: str, tell: Tell) -> None:
-    from daskstack.operations.pods import OutageError
+    from daskstack.operations.kubernetes.namespace import OutageError
 
     try:
         await namespace.call("DELETE", f"jobs/{job}", params={"propagationPolicy": "Background"})
@@ -145,19 +145,19 @@ async def _remove(namespace: "Namespace", job: str, tell: Tell) -> None:
 
 def job_manifest(scheduler: "Object", job: Job) -> "Object":
     """The scheduler's own pod, with its image, variables, volumes and identity, but running the script."""
-    from daskstack.plan.pods import CODE_FOLDER, literal
-    from daskstack.spec.units import format_bytes, format_cores
+    from daskstack.plan.kubernetes.pod_spec import CODE_FOLDER, literal
+    from daskstack.spec.quantities import format_bytes, format_cores
 
     name = f"{scheduler['metadata']['name'].removesuffix('-scheduler')}-job-{secrets.token_hex(3)}"
     template = copy.deepcopy(scheduler["spec"]["template"])
-    labels = template["metadata"]["labels"] | {contract.ROLE_LABEL: "job", contract.UNIT_LABEL: name}
+    labels = template["metadata"]["labels"] | {constants.ROLE_LABEL: "job", constants.UNIT_LABEL: name}
     template["metadata"]["labels"] = labels
     pod = template["spec"] | {"restartPolicy": "Never", "terminationGracePeriodSeconds": _GRACE_SECONDS}
     pod["volumes"].append({"name": "daskstack-job", "configMap": {"name": name}})
-    container = next(one for one in pod["containers"] if one["name"] == contract.CONTAINER)
+    container = next(one for one in pod["containers"] if one["name"] == constants.CONTAINER)
     for unused in ("ports", "readinessProbe"):
         container.pop(unused, None)
-    launcher = ["python", f"{CODE_FOLDER}/{contract.CODE_ARCHIVE}", "job", f"{_SCRIPT_FOLDER}/script.py"]
+    launcher = ["python", f"{CODE_FOLDER}/{constants.CODE_ARCHIVE}", "job", f"{_SCRIPT_FOLDER}/script.py"]
     container["args"] = [*launcher, *map(literal, job.arguments)]
     memory = {"memory": format_bytes(job.memory)}
     container["resources"] = {"requests": {"cpu": format_cores(job.cores), **memory}, "limits": memory}
@@ -183,12 +183,12 @@ def _owner(owner: "Object", version: str, kind: str) -> "Object":
 
 
 async def _started_pod(namespace: "Namespace", job: str, tell: Tell) -> str:
-    from daskstack.controller.kubernetes.diagnosis import read_pod
-    from daskstack.operations.pods import through_outages
+    from daskstack.controller.kubernetes.pod_status import read_pod
+    from daskstack.operations.kubernetes.namespace import through_outages
 
     told = ""
     for _ in range(int(WAKE_SECONDS / _POLL_SECONDS)):
-        for pod in await through_outages(namespace.find, "pods", {contract.UNIT_LABEL: job}):
+        for pod in await through_outages(namespace.find, "pods", {constants.UNIT_LABEL: job}):
             if pod["status"]["phase"] != "Pending":
                 return str(pod["metadata"]["name"])
             instance = read_pod(pod)
@@ -208,7 +208,7 @@ async def _started_pod(namespace: "Namespace", job: str, tell: Tell) -> str:
 
 
 async def _follow(namespace: "Namespace", pod: str, tell: Tell) -> int:
-    from daskstack.operations.pods import Log, through_outages
+    from daskstack.operations.kubernetes.namespace import Log, through_outages
 
     log = Log(namespace, pod)
     while True:
@@ -217,7 +217,7 @@ async def _follow(namespace: "Namespace", pod: str, tell: Tell) -> int:
         async for line in log.read(follow="true"):
             print(line, flush=True)
         for container in status.get("containerStatuses", []):
-            if container["name"] == contract.CONTAINER and (ended := container["state"].get("terminated")):
+            if container["name"] == constants.CONTAINER and (ended := container["state"].get("terminated")):
                 if ended.get("reason") == "OOMKilled":
                     tell("The job ran out of memory. Give it more with --memory.")
                 return int(ended["exitCode"])

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from daskstack.contract import CONTAINER, GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, Declaration
-from daskstack.controller.local.layout import CONTROLLER, Layout, Recipe
-from daskstack.runtime.outputs import Outputs
+from daskstack.host.stack_folder import CONTROLLER, Layout, Recipe
+from daskstack.protocol.constants import CONTAINER, GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, Declaration
+from daskstack.runtime.transport.discovery import Outputs
 
 # Takes a line's source, and the line.
 Show = Callable[[str, str], None]
@@ -36,8 +36,8 @@ async def read(outputs: Outputs, query: Query, show: Show) -> None:
 
 
 async def _read_pods(outputs: Outputs, query: Query, show: Show) -> None:
-    from daskstack.operations.pods import Log, Namespace, through_outages
-    from daskstack.plan.names import label_value
+    from daskstack.operations.kubernetes.namespace import Log, Namespace, through_outages
+    from daskstack.plan.kubernetes.names import label_value
 
     namespace = await Namespace.open(outputs)
     names = {MODEL_LABEL: query.model, GROUP_LABEL: query.group}

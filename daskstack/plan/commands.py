@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from daskstack import contract
-from daskstack.plan.templates import variables_of
+from daskstack.plan.kubernetes.template_overlay import variables_of
 from daskstack.plan.units import GroupPlan, SchedulerPlan
+from daskstack.protocol import constants
 from daskstack.spec import CudaSpec
 
 _NANNY_PRELOAD = "distributed.nanny.preload"
@@ -26,11 +26,11 @@ class Wiring:
 
     @property
     def archive(self) -> str:
-        return f"{self.code_folder}/{contract.CODE_ARCHIVE}"
+        return f"{self.code_folder}/{constants.CODE_ARCHIVE}"
 
     @property
     def preload(self) -> str:
-        return f"{self.code_folder}/{contract.PRELOAD_SCRIPT}"
+        return f"{self.code_folder}/{constants.PRELOAD_SCRIPT}"
 
 
 def scheduler_arguments(wiring: Wiring) -> list[str]:
@@ -67,9 +67,9 @@ def _number(amount: float) -> str:
 
 def _cuda_options(cuda: CudaSpec, wiring: Wiring) -> list[str]:
     files = {
-        "--tls-ca-file": contract.CA_FILE,
-        "--tls-cert": contract.CERT_FILE,
-        "--tls-key": contract.KEY_FILE,
+        "--tls-ca-file": constants.CA_FILE,
+        "--tls-cert": constants.CERT_FILE,
+        "--tls-key": constants.KEY_FILE,
     }
     options = [f"{flag}={wiring.tls_folder}/{file}" for flag, file in files.items()]
     for key, value in cuda:
@@ -96,11 +96,11 @@ def environment(plan: SchedulerPlan | GroupPlan, wiring: Wiring) -> dict[str, An
     # Hashes must agree between processes, for shuffles of text.
     defaults = {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "6640"}
     own = {
-        contract.CODE_VARIABLE: wiring.archive,
-        contract.CONTROLLER_VARIABLE: wiring.controller,
-        contract.TLS_VARIABLE: wiring.tls_folder,
-        contract.ENV_VARIABLE: plan.env,
-        contract.MODEL_VARIABLE: plan.model,
+        constants.CODE_VARIABLE: wiring.archive,
+        constants.CONTROLLER_VARIABLE: wiring.controller,
+        constants.TLS_VARIABLE: wiring.tls_folder,
+        constants.ENV_VARIABLE: plan.env,
+        constants.MODEL_VARIABLE: plan.model,
         "DASK_SCHEDULER_ADDRESS": wiring.scheduler,
     }
     if isinstance(plan, GroupPlan):
@@ -108,8 +108,8 @@ def environment(plan: SchedulerPlan | GroupPlan, wiring: Wiring) -> dict[str, An
         native_threads = str(max(1, int(plan.cores // (plan.shape.threads * plan.shape.processes))))
         defaults |= {f"{library}_NUM_THREADS": native_threads for library in ("OMP", "MKL", "OPENBLAS")}
         defaults |= {"MALLOC_TRIM_THRESHOLD_": "65536"}
-        own[contract.GROUP_VARIABLE] = plan.shape.name
-        own[contract.DRAIN_VARIABLE] = f"{plan.shape.drain_timeout:g}"
+        own[constants.GROUP_VARIABLE] = plan.shape.name
+        own[constants.DRAIN_VARIABLE] = f"{plan.shape.drain_timeout:g}"
         if plan.cuda:
             # As daemons, the processes could not have children, such as a data loader's.
             defaults |= config_variables({"distributed.worker.daemon": False})
@@ -125,11 +125,11 @@ def environment(plan: SchedulerPlan | GroupPlan, wiring: Wiring) -> dict[str, An
 def _tls_config(folder: str) -> dict[str, Any]:
     config: dict[str, Any] = {
         "distributed.comm.require-encryption": True,
-        "distributed.comm.tls.ca-file": f"{folder}/{contract.CA_FILE}",
+        "distributed.comm.tls.ca-file": f"{folder}/{constants.CA_FILE}",
     }
     for role in ("scheduler", "worker", "client"):
-        config[f"distributed.comm.tls.{role}.cert"] = f"{folder}/{contract.CERT_FILE}"
-        config[f"distributed.comm.tls.{role}.key"] = f"{folder}/{contract.KEY_FILE}"
+        config[f"distributed.comm.tls.{role}.cert"] = f"{folder}/{constants.CERT_FILE}"
+        config[f"distributed.comm.tls.{role}.key"] = f"{folder}/{constants.KEY_FILE}"
     return config
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from daskstack.errors import Problem, SpecError
-from daskstack.plan.nodes import Size
-from daskstack.spec.document import KeyPath
-from daskstack.spec.units import GIB, MIB
+from daskstack.plan.gke.nodes import Size
+from daskstack.spec.quantities import GIB, MIB
+from daskstack.spec.yaml_reader import KeyPath
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from daskstack.errors import Problem
-from daskstack.plan import fit
-from daskstack.plan.cost import check_budget, loads_of, resting_nodes
-from daskstack.plan.dashboards import Dashboards
 from daskstack.plan.findings import Finding, settle
-from daskstack.plan.hardware import check_pool
-from daskstack.plan.manifests import Manifests
+from daskstack.plan.gke import fit
+from daskstack.plan.gke.cost import check_budget, loads_of, resting_nodes
+from daskstack.plan.gke.dashboards import Dashboards
+from daskstack.plan.gke.pool_checks import check_pool
+from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.units import StackPlan
 from daskstack.spec import StackSpec, load_spec
 from daskstack.spec.pools import SYSTEM_POOL

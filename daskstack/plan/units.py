@@ -4,15 +4,15 @@ import functools
 import math
 from dataclasses import dataclass
 
-from daskstack.contract import GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, STACK_LABEL, UNIT_LABEL, Shape
-from daskstack.plan.names import label_value, object_name
-from daskstack.plan.nodes import Size, sized
-from daskstack.plan.placement import Placement, on_found_pool, on_own_pool, place
-from daskstack.plan.pools import PoolPlan
+from daskstack.plan.gke.nodes import Size, sized
+from daskstack.plan.gke.pools import PoolPlan
+from daskstack.plan.kubernetes.names import label_value, object_name
+from daskstack.plan.kubernetes.placement import Placement, on_found_pool, on_own_pool, place
+from daskstack.protocol.constants import GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, STACK_LABEL, UNIT_LABEL, Shape
 from daskstack.spec import CudaSpec, DashboardsSpec, GroupSpec, ModelSpec, PodSettings, StackSpec
+from daskstack.spec.pod_settings import nearest
 from daskstack.spec.pod_template import PodTemplate
 from daskstack.spec.pools import SYSTEM_POOL
-from daskstack.spec.settings import nearest
 from daskstack.spec.workloads import DEFAULT_CONTROLLER_IMAGE
 
 _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")

@@ -17,11 +17,12 @@ from dask.utils import parse_timedelta
 from distributed.comm.core import Comm, connect
 from distributed.protocol.serialize import to_serialize
 
-from daskstack import errors, payload
-from daskstack.contract import OUTPUTS_VARIABLE
-from daskstack.runtime.access import WAKE_SECONDS, Access, say
-from daskstack.runtime.outputs import Outputs, Source, choose_stack, find_stacks
-from daskstack.wire import Message, first_to_end
+from daskstack import errors
+from daskstack.protocol import payload
+from daskstack.protocol.channel import Message, first_to_end
+from daskstack.protocol.constants import OUTPUTS_VARIABLE
+from daskstack.runtime.transport.controller_client import WAKE_SECONDS, Access, say
+from daskstack.runtime.transport.discovery import Outputs, Source, choose_stack, find_stacks
 
 Future = concurrent.futures.Future[Any]
 

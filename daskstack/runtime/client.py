@@ -10,14 +10,14 @@ from dask.utils import parse_timedelta
 from distributed import Client, Security
 from distributed.versions import VersionMismatchWarning
 
-from daskstack.contract import ENVIRONMENT_TOPIC, MODEL_VARIABLE, NEWS_TOPIC
 from daskstack.errors import ConnectError, DaskStackError, UnknownModelError, suggest
-from daskstack.runtime.access import WAKE_SECONDS, Access, say
+from daskstack.protocol.channel import Credentials
+from daskstack.protocol.constants import ENVIRONMENT_TOPIC, MODEL_VARIABLE, NEWS_TOPIC
 from daskstack.runtime.client_hooks import distinct_keys, optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
-from daskstack.runtime.compatibility import Check, by_place, check_environments
-from daskstack.runtime.outputs import Outputs, Source, choose_stack, find_stacks
-from daskstack.wire import Credentials
+from daskstack.runtime.transport.controller_client import WAKE_SECONDS, Access, say
+from daskstack.runtime.transport.discovery import Outputs, Source, choose_stack, find_stacks
+from daskstack.runtime.version_check import Check, by_place, check_environments
 
 _ANSWER_SECONDS = 60
 _OPTIMIZERS = {"array_optimize": optimize_array, "bag_optimize": optimize_bag}

@@ -13,7 +13,7 @@ from distributed import Client
 
 from daskstack.errors import RoutingError
 from daskstack.marks import Mark
-from daskstack.runtime import blocks
+from daskstack.runtime import on_blocks
 
 _salt: ContextVar[object] = ContextVar("daskstack_salt", default=None)
 _guarded_frames: set[type] = set()
@@ -69,7 +69,7 @@ def _wrap(owner: Any, name: str, hook: Callable[..., Any]) -> None:
 def _around(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
-        if blocks.current() is None and _salt.get() is None:
+        if on_blocks.current() is None and _salt.get() is None:
             return original(*args, **kwargs)
         return hook(original, *args, **kwargs)
 
@@ -77,10 +77,10 @@ def _around(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[
 
 
 def _tokenize(original: Any, /, *args: Any, **kwargs: Any) -> str:
-    block = blocks.current()
+    block = on_blocks.current()
     salt = repr((block and block.mark, _salt.get()))
     # Only the outermost call: objects cache their own tokens, and those must not depend on the block.
-    with blocks.suspended(), distinct_keys(None):
+    with on_blocks.suspended(), distinct_keys(None):
         token: str = original(salt, *args, **kwargs)
     if block:
         block.tokens.add(token)
@@ -88,33 +88,33 @@ def _tokenize(original: Any, /, *args: Any, **kwargs: Any) -> str:
 
 
 def _submit(original: Any, client: Client, func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    block = blocks.current()
-    with blocks.suspended():
-        return original(client, blocks.mark_function(func, block.mark) if block else func, *args, **kwargs)
+    block = on_blocks.current()
+    with on_blocks.suspended():
+        return original(client, on_blocks.mark_function(func, block.mark) if block else func, *args, **kwargs)
 
 
 def _compute(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (block := blocks.current()) and not block.has_defined_tasks:
-        raise blocks.nothing_defined_error(block.mark)
-    with blocks.suspended():
+    if (block := on_blocks.current()) and not block.has_defined_tasks:
+        raise on_blocks.nothing_defined_error(block.mark)
+    with on_blocks.suspended():
         return original(*args, **kwargs)
 
 
 def _add_layer(original: Any, cls: type, name: Any, layer: Any, dependencies: Any = ()) -> Any:
-    if block := blocks.current():
+    if block := on_blocks.current():
 
         def is_new(key: Any) -> bool:
             is_defined_here = block.defines(key, name)
             block.has_defined_tasks |= is_defined_here
             return is_defined_here
 
-        layer = blocks.mark_layer(layer, block.mark, is_new)
+        layer = on_blocks.mark_layer(layer, block.mark, is_new)
     return original(cls, name, layer, dependencies)
 
 
 def _new_frame(original: Any, /, *args: Any, **kwargs: Any) -> None:
-    if block := blocks.current():
-        raise blocks.data_frame_error(block.mark)
+    if block := on_blocks.current():
+        raise on_blocks.data_frame_error(block.mark)
     original(*args, **kwargs)
 
 
@@ -146,6 +146,6 @@ def _annotations_to_marks(graph: Any) -> Any:
             workers=(workers,) if isinstance(workers, str) else tuple(workers or ()),
             loose=bool(rest.pop("allow_other_workers", False)),
         )
-        layers[name] = blocks.mark_layer(layer, mark, lambda key: True)
+        layers[name] = on_blocks.mark_layer(layer, mark, lambda key: True)
         layers[name].annotations = rest or None
     return HighLevelGraph(layers, graph.dependencies)

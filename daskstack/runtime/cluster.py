@@ -9,12 +9,12 @@ from typing import Any
 from dask.utils import format_bytes, parse_timedelta
 from distributed.core import Status
 
-from daskstack.contract import Shape
 from daskstack.errors import ScaleError, WorkerStartError, WorkerTimeoutError
-from daskstack.runtime import sizing
-from daskstack.runtime.access import Access, say
+from daskstack.protocol.channel import Message, split_address
+from daskstack.protocol.constants import Shape
+from daskstack.runtime import worker_counts
 from daskstack.runtime.tables import html_table
-from daskstack.wire import Message, split_address
+from daskstack.runtime.transport.controller_client import Access, say
 
 _COLUMNS = ("wanted", "starting", "running", "draining", "waiting_tasks")
 
@@ -79,8 +79,8 @@ class ModelHandle:
         gpus: int | None = None,
     ) -> Any:
         """Keep a group at `n` workers, or at enough for the cores, memory or GPUs given."""
-        shape = sizing.pick_group(self._shapes, group or worker_type, needs_gpus=gpus is not None)
-        count = sizing.workers_for(shape, n, cores, memory, gpus)
+        shape = worker_counts.pick_group(self._shapes, group or worker_type, needs_gpus=gpus is not None)
+        count = worker_counts.workers_for(shape, n, cores, memory, gpus)
         if count is None:
             raise ScaleError("Say how much: a number of workers, or cores, memory or gpus.")
         return self._hold(shape, count, count)
@@ -98,10 +98,10 @@ class ModelHandle:
         maximum_memory: str | float | None = None,
     ) -> Any:
         """Let a group follow its demand between two bounds, which default to the declared ones."""
-        shape = sizing.pick_group(self._shapes, group or worker_type)
-        floor = sizing.workers_for(shape, minimum, minimum_cores, minimum_memory)
+        shape = worker_counts.pick_group(self._shapes, group or worker_type)
+        floor = worker_counts.workers_for(shape, minimum, minimum_cores, minimum_memory)
         maximum = None if maximum == math.inf else maximum
-        ceiling = sizing.workers_within(shape, maximum, maximum_cores, maximum_memory)
+        ceiling = worker_counts.workers_within(shape, maximum, maximum_cores, maximum_memory)
         return self._hold(shape, floor or 0, shape.max if ceiling is None else ceiling)
 
     def wait_for_workers(
@@ -109,8 +109,8 @@ class ModelHandle:
     ) -> Any:
         """Wait until a group has this many workers, or else the whole model. Starts any missing."""
         if group is not None:
-            shape = sizing.pick_group(self._shapes, group)
-            sizing.check_range(shape, sizing.workers_for(shape, n_workers) or 0, shape.max)
+            shape = worker_counts.pick_group(self._shapes, group)
+            worker_counts.check_range(shape, worker_counts.workers_for(shape, n_workers) or 0, shape.max)
         return self._run(self._wait, n_workers, group, parse_timedelta(timeout))
 
     def get_client(self) -> Any:
@@ -128,7 +128,7 @@ class ModelHandle:
 
     @property
     def _shapes(self) -> dict[str, Shape]:
-        return sizing.read_shapes(self._groups)
+        return worker_counts.read_shapes(self._groups)
 
     def _run(self, function: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any) -> Any:
         if self.status == Status.closed:
@@ -142,7 +142,7 @@ class ModelHandle:
         return task
 
     def _hold(self, shape: Shape, floor: int, ceiling: int) -> Any:
-        sizing.check_range(shape, floor, ceiling)
+        worker_counts.check_range(shape, floor, ceiling)
         if ceiling < shape.min:
             say(f"{shape.name}: asked for {ceiling} workers, keeping its declared min of {shape.min}")
         self._holds[shape.name] = (floor, ceiling)
@@ -171,7 +171,7 @@ class ModelHandle:
         async with self._in_order:
             await self._refresh()
         expected = {name: max(one["wanted"], one["running"]) for name, one in self._groups.items()}
-        counts = {group: count} if group else sizing.spread(self._shapes, expected, count)
+        counts = {group: count} if group else worker_counts.spread(self._shapes, expected, count)
         reply = await self._client.scheduler.daskstack_wait(counts=counts, seconds=seconds)
         self._groups = reply["groups"]
         if reply["failure"]:

@@ -7,8 +7,8 @@ from typing import Any
 from dask.utils import format_bytes, format_time
 from distributed import Client, get_client
 
-from daskstack.contract import from_fields
 from daskstack.errors import ConnectError
+from daskstack.protocol.constants import from_fields
 from daskstack.runtime.tables import Rows, html_table, text_table
 
 

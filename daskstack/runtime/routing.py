@@ -11,10 +11,10 @@ from typing import Any, TypeVar, cast
 
 from dask.utils import parse_bytes, parse_timedelta
 
-from daskstack.contract import GROUP_VARIABLE
 from daskstack.errors import RoutingError
 from daskstack.marks import ATTRIBUTE, Guarded, Mark, Marked, check_placement
-from daskstack.runtime import blocks, client_hooks
+from daskstack.protocol.constants import GROUP_VARIABLE
+from daskstack.runtime import client_hooks, on_blocks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -85,15 +85,15 @@ class on:
 
     def __enter__(self) -> None:
         client_hooks.install()
-        blocks.enter(self._mark)
+        on_blocks.enter(self._mark)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        blocks.leave()
+        on_blocks.leave()
         # Data frames that were first imported inside the block had no guard on them.
         if client_hooks.guard_data_frames() and error is None:
-            raise blocks.data_frame_error(self._mark)
+            raise on_blocks.data_frame_error(self._mark)
 
 
 def _is_importable(function: object) -> bool:

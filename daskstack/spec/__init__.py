@@ -4,8 +4,8 @@ from daskstack.spec.buckets import Buckets
 from daskstack.spec.cuda import CudaSpec
 from daskstack.spec.gke import DashboardsSpec, GkeSpec, MaintenanceSpec, NetworkSpec
 from daskstack.spec.loading import load_spec
+from daskstack.spec.pod_settings import ConfigRef, PodSettings, SecretRef, Toleration, Volume
 from daskstack.spec.pools import GpuSpec, MachineShape, PoolSpec
-from daskstack.spec.settings import ConfigRef, PodSettings, SecretRef, Toleration, Volume
 from daskstack.spec.stack import CertificatesSpec, KubernetesSpec, StackSpec
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, LocalEnvironment, ModelSpec, SchedulerSpec
 

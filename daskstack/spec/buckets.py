@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import PlainValidator
 
-from daskstack.spec.section import Section
+from daskstack.spec.base import Section
 from daskstack.spec.values import Deferred, as_text, check_name, is_deferred, matching
 
 _check_bucket = matching(

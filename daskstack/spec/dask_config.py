@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails
 
-from daskstack.spec.document import MAX_DEPTH
 from daskstack.spec.values import as_data
+from daskstack.spec.yaml_reader import MAX_DEPTH
 
 _OWN = ("distributed.comm.tls", "distributed.comm.require-encryption", "scheduler-address")
 # The keys under these are names of the user's, with their own dots, dashes and case. Each travels whole.

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from daskstack.spec.section import Conflict, Section
+from daskstack.spec.base import Conflict, Section
 from daskstack.spec.values import ObjectName, as_text, matching
 
 _REGION = r"[a-z]+-[a-z]+[0-9]+"

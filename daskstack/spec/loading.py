@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from daskstack.errors import Problem, SpecError, suggest
-from daskstack.spec.document import MAX_VALUES, Document, KeyPath, read_document
+from daskstack.spec.base import faults_of_values
 from daskstack.spec.merging import merge
-from daskstack.spec.section import faults_of_values
 from daskstack.spec.stack import StackSpec
+from daskstack.spec.yaml_reader import MAX_VALUES, Document, KeyPath, read_document
 
 MAX_FILES = 32
 # Top-level keys that start so are not read. They are a place for YAML anchors.

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from daskstack.spec.dask_config import overlay, read_dask_config
-from daskstack.spec.document import KeyPath
-from daskstack.spec.settings import VOLUME_SOURCES
+from daskstack.spec.pod_settings import VOLUME_SOURCES
+from daskstack.spec.yaml_reader import KeyPath
 
 # Users name the entries of these, so an entry called `env` is not the key `env`.
 _NAMED_ENTRIES = ("models", "groups", "pools", "volumes", "env")

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 from daskstack.errors import SpecError
-from daskstack.spec.document import read_document
 from daskstack.spec.values import as_data, as_text
+from daskstack.spec.yaml_reader import read_document
 
 _PROGRAM = re.compile(r"(?:\S*/)?(?:python\S* -m )?dask[- ](?P<cuda>cuda[- ])?worker")
 _LONGEST_PROGRAM = 5

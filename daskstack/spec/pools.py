@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from daskstack.spec.base import Conflict, Section
 from daskstack.spec.gke import Dollars, Zone
-from daskstack.spec.section import Conflict, Section
-from daskstack.spec.settings import Toleration
-from daskstack.spec.units import GIB, parse_bytes
+from daskstack.spec.pod_settings import Toleration
+from daskstack.spec.quantities import GIB, parse_bytes
 from daskstack.spec.values import Cores, Count, LabelKey, LabelValue, Memory, PositiveCount, matching
 
 # The on-demand pool that every GKE stack has, for schedulers and the controller.

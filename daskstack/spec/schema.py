@@ -8,8 +8,8 @@ from pydantic_core import core_schema
 
 from daskstack.spec.descriptions import describe
 from daskstack.spec.loading import SCRATCH_PREFIX
+from daskstack.spec.quantities import format_bytes
 from daskstack.spec.stack import StackSpec
-from daskstack.spec.units import format_bytes
 
 # An editor types what has no quotes, while daskstack keeps it as text.
 _TEXT = {"type": ["string", "number", "boolean"]}

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Literal
 
 from daskstack.errors import suggest
-from daskstack.spec.document import KeyPath
+from daskstack.spec.base import Conflict, Section
 from daskstack.spec.gke import GkeSpec, within
+from daskstack.spec.pod_settings import PodSettings
 from daskstack.spec.pools import SYSTEM_POOL, PoolSpec, system_pool
-from daskstack.spec.section import Conflict, Section
-from daskstack.spec.settings import PodSettings
 from daskstack.spec.values import DnsLabel, FiniteSeconds, Name, PositiveCount, Text, UserId
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, ModelSpec, SchedulerSpec
+from daskstack.spec.yaml_reader import KeyPath
 
 
 class KubernetesSpec(Section):

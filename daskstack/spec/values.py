@@ -7,8 +7,8 @@ from typing import Annotated, Any, Protocol, TypeGuard
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from daskstack.spec.document import Unquoted
-from daskstack.spec.units import parse_bytes, parse_cores, parse_memory, parse_seconds
+from daskstack.spec.quantities import parse_bytes, parse_cores, parse_memory, parse_seconds
+from daskstack.spec.yaml_reader import Unquoted
 
 
 class Deferred(Protocol):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import daskstack
-from daskstack.wire import split_address
+from daskstack.protocol.channel import split_address
 from tests.support import tasks
 from tests.support.waiting import until, until_equal
 from tests.testbed import images

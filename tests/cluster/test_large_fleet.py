@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from daskstack.cli.bulk.steps import KINDS
+from daskstack.deploy.bulk.steps import KINDS
 from tests.support import tasks
 from tests.support.waiting import until
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from daskstack.cli.pulumi_cli import PulumiStack, find_pulumi
-from daskstack.components.code import code_files
-from daskstack.runtime.project import Project
+from daskstack.components.code_archive import code_files
+from daskstack.deploy.pulumi_stack import PulumiStack, find_pulumi
+from daskstack.host.project import Project
 from tests.support.waiting import until
 from tests.testbed.network import HUB_ADDRESS
 

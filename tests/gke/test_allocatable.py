@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskstack.plan import catalog
-from daskstack.plan.allocatable import allocatable_memory, allocatable_millicores
-from daskstack.spec.units import GIB
+from daskstack.plan.gke import catalog
+from daskstack.plan.gke.allocatable import allocatable_memory, allocatable_millicores
+from daskstack.spec.quantities import GIB
 
 # Real nodes, as (vCPUs, nominal GiB, allocatable millicores, allocatable GiB). The first is the example in
 # Google's "Plan node sizes", and the rest are from 2i2c-org/infrastructure.

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from daskstack.components.gke import preflight
-from daskstack.conda import cache_folder
 from daskstack.errors import ToolError
+from daskstack.host.conda import cache_folder
 from daskstack.plan.review import load_reviewed
 from tests.gke.stacks import ROOT, stack, warnings_of
 
@@ -60,7 +60,7 @@ def test_validate_shows_warnings_and_loads_no_pulumi_sdk(project):
     project.write_stack(stack(group={"max": 500}))
     result = project.cli("validate", "dev", PYTHONPROFILEIMPORTTIME="1")
     modules = re.findall(r"(?m)^import time:.*\| +(\S+)$", result.stderr)
-    assert "daskstack.plan.fit" in modules
+    assert "daskstack.plan.gke.fit" in modules
     assert [name for name in modules if name.startswith(("pulumi", "grpc"))] == []
     assert "warning: groups.work.max: 500 workers need 84 nodes" in result.stderr
     (warning,) = json.loads(project.cli("validate", "dev", "--json").stdout)["warnings"]

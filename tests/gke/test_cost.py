@@ -1,8 +1,8 @@
 import pytest
 
-from daskstack.plan.catalog import find_machine
-from daskstack.plan.cost import estimate, instance_prices
-from daskstack.plan.quota import quotas
+from daskstack.plan.gke.catalog import find_machine
+from daskstack.plan.gke.cost import estimate, instance_prices
+from daskstack.plan.gke.quota import quotas
 from tests.gke.stacks import plan_of, refusal_of, stack, warnings_of
 
 N2, N2_SPOT, SYSTEM, FEE = 0.3885, 0.1842, 0.134, 0.10

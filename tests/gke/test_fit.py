@@ -4,8 +4,8 @@ from datetime import date
 import pytest
 import yaml
 
-from daskstack.plan.hardware import check_pool
-from daskstack.spec.units import GIB
+from daskstack.plan.gke.pool_checks import check_pool
+from daskstack.spec.quantities import GIB
 from tests.gke.stacks import plan_of, refusal_of, stack, warnings_of, worker_of
 
 T4 = {"type": "nvidia-tesla-t4"}

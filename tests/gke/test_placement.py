@@ -6,15 +6,16 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pydantic.alias_generators import to_camel
 
-from daskstack.components.gke.inputs import pool_inputs
 from daskstack.errors import SpecError
-from daskstack.plan import catalog, google_names
-from daskstack.plan.allocatable import allocatable_memory, allocatable_millicores
-from daskstack.plan.manifests import Manifests
-from daskstack.plan.pods import Mounts
+from daskstack.plan.gke import catalog
+from daskstack.plan.gke.allocatable import allocatable_memory, allocatable_millicores
+from daskstack.plan.gke.inputs import pool_inputs
+from daskstack.plan.gke.names import cluster_name, node_account_id, pool_stem
+from daskstack.plan.kubernetes.manifests import Manifests
+from daskstack.plan.kubernetes.pod_spec import Mounts
 from daskstack.plan.review import review
 from daskstack.spec import GkeSpec
-from daskstack.spec.units import GIB, parse_bytes, parse_cores
+from daskstack.spec.quantities import GIB, parse_bytes, parse_cores
 from tests.gke.stacks import GKE, plan_of, stack
 from tests.support.gcp import nodes_of
 
@@ -125,11 +126,9 @@ def test_every_accepted_stacks_pods_select_tolerate_and_fit_exactly_their_own_po
     )
 )
 def test_googles_names_are_valid_and_distinct(pairs):
-    stems = [google_names.pool_stem(owner, pool) for owner, pool in [*pairs, ("b-c", "x"), ("c", "x-b")]]
+    stems = [pool_stem(owner, pool) for owner, pool in [*pairs, ("b-c", "x"), ("c", "x-b")]]
     assert len(set(stems)) == len(stems)
     assert all(re.fullmatch("[a-z]([-a-z0-9]{0,29}[a-z0-9])?", stem) for stem in stems)
     for owner, _ in pairs:
-        assert re.fullmatch(
-            "[a-z][-a-z0-9]{4,28}[a-z0-9]", google_names.node_account_id(owner, GkeSpec(**GKE))
-        )
-        assert re.fullmatch("[a-z][-a-z0-9]{0,38}[a-z0-9]", google_names.cluster_name(owner, GkeSpec(**GKE)))
+        assert re.fullmatch("[a-z][-a-z0-9]{4,28}[a-z0-9]", node_account_id(owner, GkeSpec(**GKE)))
+        assert re.fullmatch("[a-z][-a-z0-9]{0,38}[a-z0-9]", cluster_name(owner, GkeSpec(**GKE)))

@@ -7,7 +7,7 @@ import yaml
 
 from daskstack.components import DaskStack
 from daskstack.plan import StackPlan
-from daskstack.plan.rendering import render
+from daskstack.plan.kubernetes.objects import render
 from daskstack.spec import StackSpec
 from tests.gke.stacks import stack
 from tests.support.gcp_recording import record

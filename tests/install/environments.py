@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from daskstack.components.local.environments import find_python
+from daskstack.components.local.venvs import find_python
 
 ROOT = Path(__file__).parents[2]
 OLDEST_PYTHON, NEWEST_PYTHON = "3.10", "3.15"

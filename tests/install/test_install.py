@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from daskstack.conda import install_from_conda_forge
+from daskstack.host.conda import install_from_conda_forge
 from tests.install.environments import (
     NEWEST_PYTHON,
     OLDEST_PYTHON,

@@ -8,7 +8,7 @@ import pytest
 from distributed import Event
 
 from daskstack.plan import StackPlan
-from daskstack.plan.rendering import render
+from daskstack.plan.kubernetes.objects import render
 from daskstack.spec import StackSpec
 from tests.support import tasks
 from tests.support.waiting import until, until_equal

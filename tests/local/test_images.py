@@ -14,7 +14,7 @@ import pytest
 from distributed.versions import VersionMismatchWarning
 
 import daskstack
-from daskstack.environment import this_environment
+from daskstack.protocol.package_versions import this_environment
 from tests.support import tasks
 from tests.support.waiting import until, until_equal
 

@@ -11,8 +11,8 @@ from distributed import Client, Security
 
 import daskstack
 from daskstack.components import pki
+from daskstack.protocol.channel import Credentials, split_address
 from daskstack.runtime.client import security_for
-from daskstack.wire import Credentials, split_address
 from tests.support import tasks
 from tests.support.waiting import until, until_equal
 

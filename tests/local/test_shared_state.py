@@ -9,7 +9,7 @@ import psutil
 import pytest
 from moto.server import ThreadedMotoServer
 
-from daskstack.cli.pulumi_cli import find_pulumi
+from daskstack.deploy.pulumi_stack import find_pulumi
 from tests.support import tasks
 from tests.support.waiting import until
 

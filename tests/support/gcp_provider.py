@@ -13,7 +13,7 @@ import grpc
 from google.protobuf import empty_pb2, json_format, struct_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 
-from daskstack.plan.catalog import find_machine
+from daskstack.plan.gke.catalog import find_machine
 from tests.support.gcp import Google, Hardware, Refused
 from tests.testbed.network import API_SERVICE_ADDRESS
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from daskstack.conda import install_from_conda_forge
+from daskstack.host.conda import install_from_conda_forge
 
 _SOURCE = "registry.terraform.io/hashicorp/google"
 _TYPES = {

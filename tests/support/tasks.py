@@ -5,8 +5,8 @@ import os
 
 from distributed import get_worker
 
-from daskstack.runtime.access import Access
-from daskstack.runtime.outputs import find_stacks
+from daskstack.runtime.transport.controller_client import Access
+from daskstack.runtime.transport.discovery import find_stacks
 
 
 def by_value(function):

@@ -11,8 +11,8 @@ import psutil
 import yaml
 
 import daskstack
-from daskstack.cli.pulumi_cli import PulumiStack, find_pulumi
-from daskstack.runtime.project import Project
+from daskstack.deploy.pulumi_stack import PulumiStack, find_pulumi
+from daskstack.host.project import Project
 
 COMMAND_SECONDS = 280
 

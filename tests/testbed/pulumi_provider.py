@@ -36,7 +36,7 @@ def _build_directory() -> Path:
 
 
 def _try_download(version: str) -> None:
-    from daskstack.cli.pulumi_cli import find_pulumi  # the rest of the bed works without the product
+    from daskstack.deploy.pulumi_stack import find_pulumi  # the rest of the bed works without the product
 
     try:
         run(

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskstack.cli.bulk.steps import FEWEST, is_bulk, split
+from daskstack.deploy.bulk.steps import FEWEST, is_bulk, split
 
 STACK = "daskstack:index:DaskStack"
 MODEL = f"{STACK}$daskstack:index:ModelCluster"

@@ -8,12 +8,12 @@ import time
 import pytest
 
 from daskstack.components import pki
-from daskstack.contract import Declaration, Shape
-from daskstack.controller import limits
+from daskstack.controller import rate_limits
 from daskstack.controller.platform import Platform
 from daskstack.controller.server import Controller
-from daskstack.supply import Unit
-from daskstack.wire import dial_controller
+from daskstack.protocol.channel import dial_controller
+from daskstack.protocol.constants import Declaration, Shape
+from daskstack.protocol.units import Unit
 
 DEMAND = {"retire": [], "idle": False, "report": {"instance": "x", "clients": 0, "groups": {}}}
 
@@ -86,7 +86,7 @@ def test_a_scheduler_can_change_only_its_own_groups_and_only_within_their_limits
 @pytest.mark.parametrize(
     "messages",
     [
-        [{"op": "status", "padding": "x" * limits.LONGEST_REQUEST}],
+        [{"op": "status", "padding": "x" * rate_limits.LONGEST_REQUEST}],
         [{"no": "operation"}],
         [{"op": "attach", "model": "mine"}, DEMAND | {"workers": {"cpu": float("inf")}}],
         [
@@ -109,7 +109,7 @@ def test_an_oversized_or_malformed_message_ends_only_its_own_connection(tmp_path
 
 
 def test_a_flood_slows_only_its_sender():
-    bounds = limits.Limits()
-    delays = [bounds.delay(("model", "noisy"), now=0) for _ in range(10 * limits.MESSAGES_PER_SECOND)]
+    bounds = rate_limits.Limits()
+    delays = [bounds.delay(("model", "noisy"), now=0) for _ in range(10 * rate_limits.MESSAGES_PER_SECOND)]
     assert delays[0] == 0 and delays[-1] == pytest.approx(8)
     assert bounds.delay(("model", "quiet"), now=0) == 0

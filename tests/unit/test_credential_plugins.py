@@ -14,11 +14,11 @@ from daskstack.components import pki
 from daskstack.components.gke.kubeconfig import _render
 from daskstack.components.gke.preflight import AUTH_PLUGIN
 from daskstack.errors import ConnectError
-from daskstack.operations.pods import Namespace
-from daskstack.runtime import access as access_module
-from daskstack.runtime.access import Access
-from daskstack.runtime.outputs import Outputs
-from daskstack.wire import split_address
+from daskstack.operations.kubernetes.namespace import Namespace
+from daskstack.protocol.channel import split_address
+from daskstack.runtime.transport import controller_client as access_module
+from daskstack.runtime.transport.controller_client import Access
+from daskstack.runtime.transport.discovery import Outputs
 
 SCHEDULER = "tls://prod-prophet-scheduler.dask.svc:8786"
 LOGGED_OUT = "echo 'Reauthentication failed. Run gcloud auth login.' >&2; exit 1"

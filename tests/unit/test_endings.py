@@ -8,7 +8,7 @@ import pytest
 
 WORKER = """
 import asyncio, os, signal, sys
-from daskstack.agent import endings
+from daskstack.agent import process_exit
 
 if os.environ.get("STARTED"):
     sys.exit(print("started over"))
@@ -18,12 +18,12 @@ def terminate(*_):
     signal.raise_signal(signal.SIGTERM)
 
 async def main():
-    endings.on_sigterm(lambda: None)
+    process_exit.on_sigterm(lambda: None)
     if sys.argv[1] == "before":
         terminate()
     if sys.argv[1] == "during":
-        endings.logger.info = terminate
-    endings.start_over()
+        process_exit.logger.info = terminate
+    process_exit.start_over()
 
 asyncio.run(main())
 """

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from daskstack.agent import gpus
+from daskstack.programs import gpu_preflight
 
-LAUNCH = [sys.executable, "-m", "daskstack.agent.launcher", "with-gpu-driver"]
+LAUNCH = [sys.executable, "-m", "daskstack.programs.main", "with-gpu-driver"]
 
 
 class Driver:
@@ -31,8 +31,8 @@ class Driver:
 )
 def test_each_fault_has_its_words(monkeypatch, driver, told):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(gpus, "_load", lambda _: driver)
-    assert told in gpus.find_fault() if told else gpus.find_fault() is None
+    monkeypatch.setattr(gpu_preflight, "_load", lambda _: driver)
+    assert told in gpu_preflight.find_fault() if told else gpu_preflight.find_fault() is None
 
 
 def test_a_worker_says_so_and_still_starts():
@@ -46,6 +46,6 @@ def test_a_worker_says_so_and_still_starts():
 
 def test_a_cuda_worker_ends_with_the_cause(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(gpus, "_load", lambda _: None)
+    monkeypatch.setattr(gpu_preflight, "_load", lambda _: None)
     with pytest.raises(SystemExit, match="cannot see one: NVIDIA's driver"):
-        gpus.main("dask", "cuda", "worker")
+        gpu_preflight.main("dask", "cuda", "worker")

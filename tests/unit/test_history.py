@@ -9,8 +9,8 @@ import pytest
 from dask.utils import key_split
 from distributed import Client, Event, LocalCluster, span
 
-from daskstack.agent import hooks
-from daskstack.agent.history import History
+from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.agent.dask_internals.leak_cleanup import History
 from tests.support.waiting import until
 
 
@@ -43,7 +43,7 @@ def run_job(cluster, name):
 
 
 def test_the_topics_and_subscriptions_of_past_clients_go(cluster, forget):
-    topics = hooks.event_topics(cluster.scheduler)
+    topics = scheduler_ops.event_topics(cluster.scheduler)
     with Client(cluster, set_as_default=False) as staying:
         left = run_job(cluster, "job")
         until(lambda: not topics[left].events, "Dask to empty the topic")

@@ -15,7 +15,7 @@ from daskstack.errors import DaskStackError, SpecError
 from daskstack.importing import convert
 from daskstack.plan import StackPlan
 from daskstack.spec import SecretRef, Toleration, Volume
-from daskstack.spec.units import GIB
+from daskstack.spec.quantities import GIB
 from tests.unit.stack_files import assert_faults, in_empty_folder, load, mutations  # noqa: F401
 
 HELM = """\

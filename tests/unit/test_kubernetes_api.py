@@ -6,11 +6,11 @@ import json
 import pytest
 from tornado import httpserver, netutil, web
 
-from daskstack.contract import Declaration
-from daskstack.controller.kubernetes import diagnosis
+from daskstack.controller.kubernetes import pod_status
 from daskstack.controller.kubernetes.api import Api, Mirror
 from daskstack.controller.kubernetes.platform import KubernetesPlatform
-from daskstack.supply import Instance, Unit
+from daskstack.protocol.constants import Declaration
+from daskstack.protocol.units import Instance, Unit
 
 
 def pod(name):
@@ -120,6 +120,6 @@ def waiting(reason, message=""):
     ],
 )
 def test_a_pending_pod_is_explained_in_the_platforms_words(status, event, outlook, reason):
-    instance = diagnosis.read_pod(pod("worker") | {"status": status | {"phase": "Pending"}})
-    trouble = diagnosis.explain(instance, diagnosis.read_event({"reason": event})).trouble
+    instance = pod_status.read_pod(pod("worker") | {"status": status | {"phase": "Pending"}})
+    trouble = pod_status.explain(instance, pod_status.read_event({"reason": event})).trouble
     assert (trouble.outlook, trouble.reason) == (outlook, reason)

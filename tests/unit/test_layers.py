@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from daskstack.components.code import code_files
+from daskstack.components.code_archive import code_files
 
 WITH_DASK = {"dask", "distributed", "packaging", "psutil", "tornado"}
 # Imported only where they are used: outside a cluster, by commands, or for a user's own values.
@@ -20,7 +20,10 @@ ON_DEMAND = {"kr8s", "rattler", "numpy", "pyarrow"}
     [
         ("import daskstack", {"pulumi", "pydantic", "dask"}),
         ("from daskstack import *", {"pulumi", "pydantic", "typer", "rich", "kr8s"}),
-        ("import daskstack.controller.main, daskstack.controller.kubernetes.platform", {"dask", "pydantic"}),
+        (
+            "import daskstack.programs.controller, daskstack.controller.kubernetes.platform",
+            {"dask", "pydantic"},
+        ),
         ("import daskstack.spec, daskstack.plan", {"pulumi", "dask"}),
     ],
 )

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from daskstack import PayloadError
-from daskstack.environment import differences
-from daskstack.payload import decode, encode
+from daskstack.protocol.package_versions import differences
+from daskstack.protocol.payload import decode, encode
 
 leaves = (
     st.none()

@@ -8,7 +8,7 @@ import yaml
 
 from daskstack.errors import SpecError
 from daskstack.plan import StackPlan
-from daskstack.plan.rendering import render
+from daskstack.plan.kubernetes.objects import render
 from daskstack.spec import GroupSpec, StackSpec, load_spec
 
 RAPIDS_POD = """

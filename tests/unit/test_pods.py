@@ -1,8 +1,8 @@
 """What every pod must and must not have."""
 
 from daskstack.plan import StackPlan
-from daskstack.plan.manifests import Manifests
-from daskstack.plan.pods import Mounts
+from daskstack.plan.kubernetes.manifests import Manifests
+from daskstack.plan.kubernetes.pod_spec import Mounts
 from daskstack.spec import StackSpec
 
 MOUNTS = Mounts("code", "certificate")

@@ -8,19 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskstack.agent import routes
-from daskstack.agent.demand import Load, workers_needed
-from daskstack.agent.forecast import Capacity, Step, ready_times
-from daskstack.agent.holds import Hold, Holds
-from daskstack.agent.policy import Bounds, StartTimer, Target
-from daskstack.agent.retirement import Member, cheaper_home, choose_leavers, room
-from daskstack.agent.timings import Timing, Timings
-from daskstack.agent.waits import Narrator, Wait
-from daskstack.contract import Declaration, Shape
-from daskstack.controller.decisions import ABSENCE_SECONDS, Attention, Request, sizes
+from daskstack.agent.instances.scale_down import Member, cheaper_home, choose_leavers, room
+from daskstack.agent.routing import routes
+from daskstack.agent.scaling.demand import Load, workers_needed
+from daskstack.agent.scaling.estimates import Timing, Timings
+from daskstack.agent.scaling.forecast import Capacity, Step, ready_times
+from daskstack.agent.scaling.scale_requests import Hold, Holds
+from daskstack.agent.scaling.target import Bounds, StartTimer, Target
+from daskstack.agent.scaling.wait_reasons import Narrator, Wait
+from daskstack.controller.replicas import ABSENCE_SECONDS, Attention, Request, sizes
 from daskstack.errors import ScaleError
-from daskstack.runtime import sizing
-from daskstack.supply import Trouble, Unit
+from daskstack.protocol.constants import Declaration, Shape
+from daskstack.protocol.units import Trouble, Unit
+from daskstack.runtime import worker_counts
 
 GIB = 2**30
 CPU = Shape("cpu", default=True, cores=2, threads=2, memory=6 * GIB, resources={"MEMORY": 6 * GIB}, max=50)
@@ -223,11 +223,11 @@ def test_the_controller_clamps_sleeps_and_does_not_pay_for_a_lost_scheduler_for_
 
 
 def test_amounts_round_up_to_workers_and_limits_down():
-    assert sizing.workers_for(CPU, None, cores=99) == 50
-    assert sizing.workers_for(HIGHMEM, None, memory="1 TB") == 10
-    assert sizing.workers_for(replace(GPU, gpus=2), None, gpus=3) == 2
-    assert sizing.workers_within(CPU, None, 5, None) == 2
-    assert sizing.spread(SHAPES, {"cpu": 0, "gpu": 2, "highmem": 0}, 3) == {"cpu": 1, "gpu": 2}
+    assert worker_counts.workers_for(CPU, None, cores=99) == 50
+    assert worker_counts.workers_for(HIGHMEM, None, memory="1 TB") == 10
+    assert worker_counts.workers_for(replace(GPU, gpus=2), None, gpus=3) == 2
+    assert worker_counts.workers_within(CPU, None, 5, None) == 2
+    assert worker_counts.spread(SHAPES, {"cpu": 0, "gpu": 2, "highmem": 0}, 3) == {"cpu": 1, "gpu": 2}
     for wrong in (
         {"count": -1},
         {"count": "3"},
@@ -235,7 +235,7 @@ def test_amounts_round_up_to_workers_and_limits_down():
         {"count": None, "gpus": 1},
     ):
         with pytest.raises(ScaleError):
-            sizing.workers_for(CPU, **wrong)
+            worker_counts.workers_for(CPU, **wrong)
 
 
 shapes = st.lists(

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from daskstack.importing import convert
-from daskstack.spec.document import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS, MAX_VALUES
 from daskstack.spec.loading import MAX_FILES
 from daskstack.spec.schema import stack_schema
+from daskstack.spec.yaml_reader import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS, MAX_VALUES
 from tests.unit.stack_files import in_empty_folder, load  # noqa: F401
 
 DOCS = Path(__file__).parents[2] / "docs"

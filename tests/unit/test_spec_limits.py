@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from daskstack.errors import SpecError
 from daskstack.spec import StackSpec
-from daskstack.spec.document import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS, MAX_VALUES
 from daskstack.spec.loading import MAX_FILES
+from daskstack.spec.yaml_reader import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS, MAX_VALUES
 from tests.unit.stack_files import REALISTIC, faults, in_empty_folder, load, mutations  # noqa: F401
 
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskstack.plan import StackPlan, commands
-from daskstack.plan.manifests import Manifests
-from daskstack.plan.names import label_value, object_name
-from daskstack.plan.pods import Mounts
+from daskstack.plan.kubernetes.manifests import Manifests
+from daskstack.plan.kubernetes.names import label_value, object_name
+from daskstack.plan.kubernetes.pod_spec import Mounts
 from daskstack.spec import PodSettings, StackSpec
-from daskstack.spec.settings import nearest
+from daskstack.spec.pod_settings import nearest
 from tests.unit.stack_files import in_empty_folder, load  # noqa: F401
 
 DNS_LABEL = re.compile(r"[a-z]([-a-z0-9]{0,45}[a-z0-9])?")

@@ -8,7 +8,7 @@ import yaml
 from jsonschema import Draft7Validator
 from typer.testing import CliRunner
 
-from daskstack.cli.scaffold import init
+from daskstack.cli.init import init
 from daskstack.cli.schema import schema
 from daskstack.errors import DaskStackError
 from daskstack.spec import PodSettings, load_spec

@@ -3,7 +3,7 @@
 import pytest
 
 from daskstack.cli.status_view import crop, render
-from daskstack.supply import crash
+from daskstack.protocol.units import crash
 
 LONG = "compute-times-series.prophet_with_holidays"
 EMPTY = {"wanted": 0, "starting": 0, "running": 0, "draining": 0, "waiting_tasks": 0, "reason": ""}

@@ -9,9 +9,9 @@ import pytest
 from distributed import comm
 
 from daskstack.components import pki
+from daskstack.protocol.channel import split_address
 from daskstack.runtime.client import security_for
-from daskstack.runtime.tunnel import Tunnels
-from daskstack.wire import split_address
+from daskstack.runtime.transport.tunnel import Tunnels
 
 SECURITY = security_for(pki.issue("seed", "model", "prophet", time.time(), 3600))
 FAILURES = 3

@@ -11,9 +11,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from daskstack.cli.pulumi_cli import PulumiStack
-from daskstack.contract import CODE_ARCHIVE, PRELOAD_SCRIPT
-from daskstack.runtime.project import Project
+from daskstack.deploy.pulumi_stack import PulumiStack
+from daskstack.host.project import Project
+from daskstack.protocol.constants import CODE_ARCHIVE, PRELOAD_SCRIPT
 
 FOLDER = Path(__file__).with_name("recorded")
 PROJECT = FOLDER / "project"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from daskstack.components import pki
-from daskstack.runtime.outputs import VERSION, find_stacks
+from daskstack.runtime.transport.discovery import VERSION, find_stacks
 from tests.upgrade import recorded
 
 

@@ -10,14 +10,14 @@ from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.settings import get_monitor
 from pulumi_gcp import container, organizations, projects
 
-from daskstack.components.gke.inputs import OAUTH_SCOPES, cluster_inputs
 from daskstack.components.gke.kubeconfig import identity_of, kubeconfig_of
 from daskstack.components.gke.network import ClusterNetwork
 from daskstack.components.gke.node_account import NodeAccount
 from daskstack.components.gke.pool import ANY_GOOGLE_TYPE, NodePool, check_pools
 from daskstack.components.gke.preflight import CREDENTIAL_SETTINGS, require_tools
 from daskstack.plan import StackPlan
-from daskstack.plan.google_names import cluster_name
+from daskstack.plan.gke.inputs import OAUTH_SCOPES, cluster_inputs
+from daskstack.plan.gke.names import cluster_name
 from daskstack.spec import GkeSpec, PoolSpec, StackSpec
 from daskstack.spec.pools import SYSTEM_POOL
 

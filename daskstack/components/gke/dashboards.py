@@ -9,7 +9,7 @@ from pulumi_kubernetes.networking.v1 import Ingress
 
 from daskstack.components.gke.cluster import GkeCluster
 from daskstack.components.gke.pool import ANY_GOOGLE_TYPE
-from daskstack.plan.dashboards import Dashboards
+from daskstack.plan.gke.dashboards import Dashboards
 
 
 class ExposedDashboards:

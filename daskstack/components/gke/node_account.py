@@ -5,7 +5,7 @@ from typing import Any
 import pulumi
 from pulumi_gcp import artifactregistry, projects, serviceaccount
 
-from daskstack.plan.google_names import node_account_id
+from daskstack.plan.gke.names import node_account_id
 from daskstack.spec import GkeSpec
 
 

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import pulumi
 from pulumi_gcp import container
 
-from daskstack.components.checks import check_new, under, warn
-from daskstack.components.gke.inputs import pool_inputs
+from daskstack.components.validation import check_new, under, warn
 from daskstack.errors import Problem
-from daskstack.plan.cost import check_budget
 from daskstack.plan.findings import settle
-from daskstack.plan.google_names import pool_stem
-from daskstack.plan.hardware import check_pool
-from daskstack.plan.placement import on_own_pool
-from daskstack.plan.pods import toleration_manifest
-from daskstack.plan.pools import PoolPlan
+from daskstack.plan.gke.cost import check_budget
+from daskstack.plan.gke.inputs import pool_inputs
+from daskstack.plan.gke.names import pool_stem
+from daskstack.plan.gke.pool_checks import check_pool
+from daskstack.plan.gke.pools import PoolPlan
+from daskstack.plan.kubernetes.placement import on_own_pool
+from daskstack.plan.kubernetes.pod_spec import toleration_manifest
 from daskstack.spec import PoolSpec
 from daskstack.spec.gke import within
 from daskstack.spec.pools import SYSTEM_POOL

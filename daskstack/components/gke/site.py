@@ -13,7 +13,7 @@ from daskstack.components.gke.identity import grant_access
 from daskstack.components.kubernetes.site import KubernetesSite
 from daskstack.components.site import SchedulerParts
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
-from daskstack.plan.dashboards import Dashboards
+from daskstack.plan.gke.dashboards import Dashboards
 from daskstack.spec import ModelSpec
 
 

@@ -11,15 +11,15 @@ from pulumi_kubernetes.core.v1 import ConfigMap, Namespace, Secret, Service, Ser
 from pulumi_kubernetes.networking.v1 import NetworkPolicy
 from pulumi_kubernetes.rbac.v1 import Role, RoleBinding
 
-from daskstack import contract
 from daskstack.components.authority import Authority
-from daskstack.components.code import code_files
+from daskstack.components.code_archive import code_files
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import SchedulerParts, Site
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
-from daskstack.plan.manifests import Manifests
-from daskstack.plan.pods import Mounts, literal
-from daskstack.runtime.outputs import SECRET_KEY
+from daskstack.plan.kubernetes.manifests import Manifests
+from daskstack.plan.kubernetes.pod_spec import Mounts, literal
+from daskstack.protocol import constants
+from daskstack.runtime.transport.discovery import SECRET_KEY
 from daskstack.spec import ModelSpec
 from daskstack.spec.values import as_text, is_deferred
 
@@ -59,7 +59,7 @@ class KubernetesSite(Site):
         self.controller = self._add_controller(plan.controller())
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
-        certificate = self._certificate(plan, contract.MODEL, plan.model, parent)
+        certificate = self._certificate(plan, constants.MODEL, plan.model, parent)
         manifest = self._manifests.scheduler(plan, self._mounts(plan, parent))
         return SchedulerParts(
             address=self._manifests.scheduler_address(plan.model),
@@ -122,7 +122,7 @@ class KubernetesSite(Site):
             opts=self._options(self._parent, self.role),
         )
         self.service = Service(plan.name, **manifests.controller_service(plan), opts=options)
-        certificate = self._certificate(plan, contract.CONTROLLER, contract.CONTROLLER, self._parent)
+        certificate = self._certificate(plan, constants.CONTROLLER, constants.CONTROLLER, self._parent)
         deployment: pulumi.Resource = Deployment(
             plan.name,
             **manifests.controller(plan, self._mounts(plan, self._parent)),

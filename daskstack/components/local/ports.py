@@ -5,8 +5,8 @@ import random
 import socket
 from pathlib import Path
 
-from daskstack.conda import cache_folder
 from daskstack.errors import ToolError
+from daskstack.host.conda import cache_folder
 
 LOOPBACK = "127.0.0.1"
 # Below the range from which systems pick the ports of outgoing connections.

@@ -15,12 +15,12 @@ import pulumi
 from pulumi import dynamic
 
 from daskstack.components.local import ports
-from daskstack.components.local.environments import build_environment, interpreter
-from daskstack.contract import CODE_ARCHIVE, TLS_VARIABLE
-from daskstack.controller.local.layout import CONTROLLER, Layout, inherited_environment
-from daskstack.controller.local.processes import Process, last_lines
+from daskstack.components.local.venvs import build_environment, interpreter
 from daskstack.errors import ToolError
-from daskstack.files import make_untracked_folder, write_private
+from daskstack.host.files import make_untracked_folder, write_private
+from daskstack.host.processes import Process, last_lines
+from daskstack.host.stack_folder import CONTROLLER, Layout, inherited_environment
+from daskstack.protocol.constants import CODE_ARCHIVE, TLS_VARIABLE
 
 Properties = dict[str, Any]
 

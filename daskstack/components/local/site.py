@@ -12,18 +12,18 @@ from typing import Any
 
 import pulumi
 
-from daskstack import contract
 from daskstack.components.authority import Authority
-from daskstack.components.code import code_files
-from daskstack.components.local.environments import interpreter, names_dask_cuda, with_dask
+from daskstack.components.code_archive import code_files
 from daskstack.components.local.ports import LOOPBACK
 from daskstack.components.local.resources import Controller, Environment, Files, Folder, Port
+from daskstack.components.local.venvs import interpreter, names_dask_cuda, with_dask
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import SchedulerParts, Site
-from daskstack.contract import Declaration
-from daskstack.controller.local.layout import CONTROLLER, Layout, Recipe
+from daskstack.host.project import PRIVATE_FOLDER, find_root
+from daskstack.host.stack_folder import CONTROLLER, Layout, Recipe
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, commands
-from daskstack.runtime.project import PRIVATE_FOLDER, find_root
+from daskstack.protocol import constants
+from daskstack.protocol.constants import Declaration
 from daskstack.spec import LocalEnvironment, ModelSpec, SecretRef
 from daskstack.spec.values import as_text
 
@@ -42,7 +42,7 @@ class LocalSite(Site):
         code = {self._layout.code / name: content for name, content in code_files().items()}
         self.code = self._files(plan.object_name(role="code"), self._encode(code), parent)
         name = plan.object_name(role="controller")
-        certificate = self._certificate(name, CONTROLLER, contract.CONTROLLER, contract.CONTROLLER, parent)
+        certificate = self._certificate(name, CONTROLLER, constants.CONTROLLER, constants.CONTROLLER, parent)
         port = Port(name, self._root, self._options(parent))
         self.controller_address = port.address
         inputs = {"python": sys.executable, "port": port.port, "revision": self._revision(certificate)}
@@ -54,7 +54,7 @@ class LocalSite(Site):
         parts = SchedulerParts(
             address=Port(plan.name, self._root, self._options(parent)).address,
             workload=self.controller,
-            certificate=self._certificate(plan.name, plan.name, contract.MODEL, plan.model, parent),
+            certificate=self._certificate(plan.name, plan.name, constants.MODEL, plan.model, parent),
             environment=model.local and self._environment(model.local),
         )
         return replace(parts, workload=self._recipe(plan, parts, parent))
@@ -136,7 +136,7 @@ class LocalSite(Site):
 
         def digest(known: list[Any]) -> str:
             return _digest(
-                [known[0], [pem for name, pem in known[1].items() if name.endswith(contract.CA_FILE)]]
+                [known[0], [pem for name, pem in known[1].items() if name.endswith(constants.CA_FILE)]]
             )
 
         return pulumi.Output.unsecret(pulumi.Output.all(self.code.files, certificate.files).apply(digest))

@@ -7,11 +7,11 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection
 
-from daskstack.contract import DECLARATION_ANNOTATION, STACK_LABEL, UNIT_LABEL, Declaration
-from daskstack.controller.kubernetes import diagnosis
+from daskstack.controller.kubernetes import pod_status
 from daskstack.controller.kubernetes.api import Api, Mirror, Object
 from daskstack.controller.platform import Platform
-from daskstack.supply import Instance, Trouble, Unit
+from daskstack.protocol.constants import DECLARATION_ANNOTATION, STACK_LABEL, UNIT_LABEL, Declaration
+from daskstack.protocol.units import Instance, Trouble, Unit
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class KubernetesPlatform(Platform):
         name = metadata["name"]
         declaration = _declaration(metadata) if exists and "deletionTimestamp" not in metadata else None
         if declaration:
-            blocked = diagnosis.read_replica_failure(deployment)
+            blocked = pod_status.read_replica_failure(deployment)
             self._units[name] = Unit(name, declaration, deployment["spec"]["replicas"], blocked=blocked)
             template = json.dumps(deployment["spec"]["template"], sort_keys=True)
             self._units[name].revision = hashlib.sha256(template.encode()).hexdigest()[:12]
@@ -95,7 +95,7 @@ class KubernetesPlatform(Platform):
         unit = self._unit_of_pod.get(name) or pod["metadata"].get("labels", {}).get(UNIT_LABEL)
         if unit is None:
             return
-        if instance := diagnosis.read_pod(pod) if exists else None:
+        if instance := pod_status.read_pod(pod) if exists else None:
             self._unit_of_pod[name] = unit
             self._pods[unit][name] = instance
         else:
@@ -108,14 +108,14 @@ class KubernetesPlatform(Platform):
 
     def _take_event(self, event: Object, exists: bool) -> None:
         pod = event.get("involvedObject", {}).get("name")
-        if exists and pod in self._unit_of_pod and (trouble := diagnosis.read_event(event)):
+        if exists and pod in self._unit_of_pod and (trouble := pod_status.read_event(event)):
             self._events[pod] = trouble
             self._update(self._unit_of_pod[pod])
 
     def _update(self, name: str) -> None:
         if unit := self._units.get(name):
             pods = self._pods.get(name, {}).values()
-            unit.instances = [diagnosis.explain(pod, self._events.get(pod.name)) for pod in pods]
+            unit.instances = [pod_status.explain(pod, self._events.get(pod.name)) for pod in pods]
             if self._is_complete:
                 self.on_change(unit.declaration.model)
 

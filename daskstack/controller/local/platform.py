@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import Collection
 
-from daskstack.contract import Declaration
-from daskstack.controller.local.layout import CONTROLLER, Layout, Recipe
-from daskstack.controller.local.processes import Process
-from daskstack.controller.local.replica import Replica
+from daskstack.controller.local.instance import Replica
 from daskstack.controller.platform import Platform
-from daskstack.supply import Unit
+from daskstack.host.processes import Process
+from daskstack.host.stack_folder import CONTROLLER, Layout, Recipe
+from daskstack.protocol.constants import Declaration
+from daskstack.protocol.units import Unit
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,95 @@
+"""Forgets what Dask would keep of every past job for as long as its scheduler lives."""
+
+import asyncio
+import time
+from typing import Any, NoReturn
+
+import dask.config
+from dask.utils import key_split, parse_timedelta
+from distributed import Scheduler
+from distributed.scheduler import TaskGroup
+
+from daskstack.agent.dask_internals import scheduler_ops
+
+_LONGEST_PAUSE_SECONDS = 60
+_UNNAMED = "default"
+
+
+class History:
+    """Keeps a job's traces for as long as Dask keeps its events."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._kept_seconds = parse_timedelta(dask.config.get("distributed.scheduler.events-cleanup-delay"))
+        self._spans: Any = scheduler.extensions.get("spans")
+        if self._spans:
+            self._ignore_metrics_of_forgotten_spans()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(max(min(self._kept_seconds / 2, _LONGEST_PAUSE_SECONDS), 1))
+            self.forget(time.time())
+
+    def forget(self, now: float) -> None:
+        before = now - self._kept_seconds
+        self._forget_topics()
+        self._forget_in_stealing()
+        # It would fill up with 100,000 keys that are never seen again.
+        key_split.cache_clear()
+        for computation in self._scheduler.computations:
+            self._thin(computation.groups, before)
+        if self._spans:
+            self._forget_spans(before)
+
+    def _forget_topics(self) -> None:
+        """Dask empties the topic of a client or worker that has left, but keeps it and its subscriptions."""
+        topics = scheduler_ops.event_topics(self._scheduler)
+        gone = {name for name, topic in topics.items() if not topic.events and not topic.subscribers}
+        for name in gone:
+            del topics[name]
+        for topic in topics.values():
+            topic.subscribers -= gone
+
+    def _forget_in_stealing(self) -> None:
+        """It keeps workers that have left, and tasks, with their arguments, of kinds that never succeed."""
+        scheduler = self._scheduler
+        for name in ("in_flight_occupancy", "in_flight_tasks"):
+            by_worker = scheduler_ops.stealing_records(scheduler, name)
+            for worker in [one for one in by_worker if scheduler.workers.get(one.address) is not one]:
+                del by_worker[worker]
+        for tasks in scheduler_ops.stealing_records(scheduler, "unknown_durations").values():
+            tasks -= {task for task in tasks if task.state == "forgotten"}
+
+    def _forget_spans(self, before: float) -> None:
+        """Dask opens an unnamed span whenever work reaches an idle scheduler. Named ones are the user's."""
+        spans = self._spans
+        unnamed = spans.spans_search_by_name.get((_UNNAMED,), [])
+        # The last one stays, since the dashboard expects every tag to have a span.
+        old = {
+            span
+            for span in unnamed[:-1]
+            if span.enqueued < before and not span.children and self._past(span.groups, before) == span.groups
+        }
+        if old:
+            for span in old:
+                del spans.spans[span.id]
+            for listed in (unnamed, spans.root_spans, spans.spans_search_by_tag[_UNNAMED]):
+                listed[:] = [span for span in listed if span not in old]
+        for span in unnamed:
+            self._thin(span.groups, before)
+
+    def _thin(self, groups: set[TaskGroup], before: float) -> None:
+        """A scheduler that is never idle adds every job to one record, which Dask expects not to be empty."""
+        if (past := self._past(groups, before)) != groups:
+            groups -= past
+
+    def _past(self, groups: set[TaskGroup], before: float) -> set[TaskGroup]:
+        live = self._scheduler.task_groups
+        return {group for group in groups if group.stop < before and live.get(group.name) is not group}
+
+    def _ignore_metrics_of_forgotten_spans(self) -> None:
+        """A cancelled task can outlast its span, and a heartbeat that fails ends its worker."""
+        heartbeat, known = self._spans.heartbeat, self._spans.spans
+        self._spans.heartbeat = lambda worker, metrics: heartbeat(
+            worker, {key: value for key, value in metrics.items() if key[1] in known}
+        )

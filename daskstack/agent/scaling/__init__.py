@@ -1,0 +1,1 @@
+"""How many workers each group needs."""

@@ -1,0 +1,33 @@
+"""The code that is mounted into users' images, so that nobody rebuilds them."""
+
+import functools
+import io
+import zipfile
+from pathlib import Path
+
+import daskstack
+from daskstack.protocol.constants import CODE_ARCHIVE, PRELOAD_SCRIPT
+
+_PACKAGE = Path(daskstack.__file__).parent
+_SHIPPED = ("agent", "controller", "host", "programs", "protocol", "runtime")
+_ENTRY_POINT = _PACKAGE / "programs/main.py"
+
+
+@functools.cache
+def code_files() -> dict[str, bytes]:
+    """The same bytes for the same source on any machine, or every `up` would restart every pod."""
+    sources = {
+        path.relative_to(_PACKAGE.parent).as_posix(): path
+        for pattern in ("*.py", *(f"{folder}/**/*.py" for folder in _SHIPPED))
+        for path in _PACKAGE.glob(pattern)
+        if path != _PACKAGE / "testing.py"
+    }
+    archive = io.BytesIO()
+    # Not compressed, because zlib's builds differ in their output.
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name, path in sorted({**sources, "__main__.py": _ENTRY_POINT}.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3
+            writer.writestr(entry, path.read_text(encoding="utf-8"))
+    preload = (_PACKAGE / "agent/preload.py").read_text(encoding="utf-8")
+    return {CODE_ARCHIVE: archive.getvalue(), PRELOAD_SCRIPT: preload.encode()}

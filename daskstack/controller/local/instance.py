@@ -1,0 +1,101 @@
+"""What a pod is to Kubernetes: one named instance, restarted when it ends."""
+
+import contextlib
+import secrets
+import shutil
+import signal
+import time
+
+import psutil
+
+from daskstack.host.processes import Process, last_lines
+from daskstack.host.stack_folder import Layout, Recipe, inherited_environment
+from daskstack.protocol.constants import INSTANCE_VARIABLE
+from daskstack.protocol.units import OUT_OF_MEMORY, Instance, Trouble, crash
+
+_LONGEST_BACK_OFF_SECONDS = 30
+# A process that lived this long had started well, and its end is no part of a crash loop.
+_HEALTHY_SECONDS = 20
+
+
+class Replica:
+    def __init__(self, layout: Layout, unit: str, revision: str, adopted: Process | None = None) -> None:
+        self.unit, self.revision = unit, revision
+        self.name = adopted.record.name if adopted else f"{unit}-{secrets.token_hex(3)[:5]}"
+        self.is_gone = False
+        self._layout, self._process = layout, adopted
+        self._started = self._next_start = time.monotonic()
+        self._kill_at: float | None = None
+        self._restarts = self._crashes = 0
+        self._last_exit = ""
+        self._trouble: Trouble | None = None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._kill_at is not None
+
+    def describe(self) -> Instance:
+        return Instance(
+            name=self.name,
+            phase="stopping" if self.is_stopping else "running" if self._process else "pending",
+            ready=self._process is not None,
+            restarts=self._restarts,
+            last_exit=self._last_exit,
+            trouble=None if self._process else self._trouble,
+        )
+
+    def stop(self, grace: float) -> None:
+        if not self.is_stopping:
+            self._kill_at = time.monotonic() + grace
+            if self._process:
+                self._process.terminate()
+
+    def tend(self, recipe: Recipe | None) -> None:
+        now = time.monotonic()
+        if self._process:
+            if not self._process.is_running() or (self._kill_at is not None and now > self._kill_at):
+                self._bury(self._process, "")
+            elif recipe and _resident_bytes(self._process.pid) > recipe.memory:
+                self._bury(self._process, OUT_OF_MEMORY)
+        if self._process is None and self.is_stopping:
+            self.is_gone = True
+        elif self._process is None and recipe and now >= self._next_start:
+            self._start(recipe)
+
+    def _start(self, recipe: Recipe) -> None:
+        self._started = time.monotonic()
+        own = {INSTANCE_VARIABLE: self.name}
+        spill = {"DASK_TEMPORARY_DIRECTORY": str(self._layout.scratch / self.name)}
+        try:
+            self._process = Process.start(
+                self._layout.run / self.name,
+                recipe.command,
+                inherited_environment() | spill | recipe.environment | own,
+                recipe.folder,
+                self._layout.log(self.unit, self.name),
+                {"unit": self.unit, "revision": self.revision},
+            )
+        except OSError as error:
+            self._note_crash(f"an error before it began ({error})", "")
+
+    def _bury(self, process: Process, cause: str) -> None:
+        process.kill()
+        shutil.rmtree(self._layout.scratch / self.name, ignore_errors=True)
+        self._process, self._last_exit = None, cause or "Error"
+        status = process.child.returncode if process.child else 1
+        ending = f"status {status}" if status >= 0 else signal.Signals(-status).name
+        log = last_lines(self._layout.log(self.unit, self.name))
+        self._note_crash("an out-of-memory kill" if cause else ending, log)
+
+    def _note_crash(self, ending: str, log: str) -> None:
+        now = time.monotonic()
+        self._restarts += 1
+        self._crashes = 1 if now - self._started > _HEALTHY_SECONDS else self._crashes + 1
+        self._next_start = now + min(0.25 * 2 ** min(self._crashes, 10), _LONGEST_BACK_OFF_SECONDS)
+        self._trouble = crash(self._crashes, ending, log)
+
+
+def _resident_bytes(pid: int) -> int:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).memory_info().rss
+    return 0

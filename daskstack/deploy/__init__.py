@@ -1,0 +1,1 @@
+"""Driving Pulumi's command line."""

@@ -1,0 +1,1 @@
+"""This machine: project folders, processes, private files and installed tools."""

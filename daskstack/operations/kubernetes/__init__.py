@@ -1,0 +1,1 @@
+"""Logs and jobs on a cluster, through the user's own kubeconfig."""

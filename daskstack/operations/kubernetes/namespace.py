@@ -1,0 +1,115 @@
+"""A stack's namespace, through the user's own kubeconfig."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import httpx
+import kr8s
+
+from daskstack.errors import ConnectError
+from daskstack.protocol.constants import CONTAINER, STACK_LABEL
+from daskstack.runtime.transport.controller_client import say
+from daskstack.runtime.transport.discovery import Outputs
+from daskstack.runtime.transport.kube_api import KubeApi, RefusedError
+
+Object = dict[str, Any]
+T = TypeVar("T")
+
+_VERSIONS = {"deployments": "apps/v1", "jobs": "batch/v1", "roles": "rbac.authorization.k8s.io/v1"}
+# Long enough for the upgrade of a control plane that has one replica.
+_OUTAGE_SECONDS = 15 * 60
+
+
+class OutageError(ConnectError):
+    """The API server cannot be reached, or is failing. That may pass."""
+
+
+async def through_outages(request: Callable[..., Awaitable[T]], *arguments: Any, **options: Any) -> T:
+    """Repeats a request while the API server is away, as pods go on without it."""
+    deadline, has_complained = time.monotonic() + _OUTAGE_SECONDS, False
+    while True:
+        try:
+            return await request(*arguments, **options)
+        except OutageError as error:
+            if time.monotonic() > deadline:
+                raise
+            if not has_complained:
+                say(f"waiting for the API server. {error}")
+                has_complained = True
+        await asyncio.sleep(1)
+
+
+class Namespace:
+    def __init__(self, api: KubeApi, stack: str) -> None:
+        self._api, self.name, self._stack = api, api.namespace, stack
+
+    @classmethod
+    async def open(cls, outputs: Outputs) -> "Namespace":
+        return cls(await KubeApi.open(outputs), outputs.document["id"])
+
+    async def find(self, kind: str, labels: dict[str, str]) -> list[Object]:
+        selector = ",".join(f"{key}={value}" for key, value in {STACK_LABEL: self._stack, **labels}.items())
+        return list((await self.call("GET", kind, params={"labelSelector": selector}))["items"])
+
+    async def call(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
+        content = json.dumps(body) if body else None
+        with self._explained(f"{method} {path}"):
+            async with self._request(method, path, content=content, **options) as response:
+                return dict(response.json())
+
+    async def log(self, pod: str, **query: Any) -> AsyncIterator[str]:
+        query["container"] = CONTAINER
+        with self._explained(f"read the log of {pod}"):
+            async with self._request(
+                "GET", f"pods/{pod}/log", params=query, stream=True, timeout=None
+            ) as response:
+                # Not httpx's own lines, which also end at the carriage returns of a progress bar.
+                rest = ""
+                async for text in response.aiter_text():
+                    *lines, rest = (rest + text).split("\n")
+                    for line in lines:
+                        yield line
+                if rest:
+                    yield rest
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        version = _VERSIONS.get(path.partition("/")[0], "v1")
+        return self._api.request(method, path, version=version, **options)
+
+    @contextlib.contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        failure = f"Kubernetes could not {action} in {self.name}"
+        try:
+            yield
+        except RefusedError as error:
+            kind = OutageError if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR else ConnectError
+            raise kind(f"{failure}: {error}") from None
+        except (kr8s.APITimeoutError, httpx.HTTPError, httpx.StreamError, OSError) as error:
+            raise OutageError(f"{failure}: {str(error) or type(error).__name__}") from None
+
+
+class Log:
+    """The log of one run of a pod's container. Each reading goes on where the last one ended or broke."""
+
+    def __init__(self, namespace: Namespace, pod: str, tail: int | None = None) -> None:
+        self._namespace, self._pod, self._tail = namespace, pod, tail
+        self._latest = ""
+
+    async def read(self, **query: Any) -> AsyncIterator[str]:
+        shown_until = self._latest
+        if shown_until:
+            query["sinceTime"] = shown_until
+        elif self._tail is not None:
+            query["tailLines"] = self._tail
+        with contextlib.suppress(ConnectError):  # the pod's status tells whether more will come
+            async for line in self._namespace.log(self._pod, timestamps="true", **query):
+                stamp, _, text = line.partition(" ")
+                # The server rounds `sinceTime` down to a second.
+                if stamp > shown_until:
+                    self._latest = stamp
+                    yield text

@@ -1,0 +1,1 @@
+"""GKE's machines, pools and prices, and Google's own objects."""

@@ -1,0 +1,41 @@
+"""How much of a machine GKE leaves to pods, by its "Plan node sizes" guide. Every figure errs low."""
+
+import math
+
+from daskstack.spec.quantities import GIB, MIB
+
+# The kernel has been seen to report 97 to 98.4% of a machine's nominal memory.
+_SEEN_BY_KERNEL = 0.965
+_EVICTION_MARGIN = 100 * MIB
+_SMALL_MACHINE_RESERVE = 255 * MIB
+_SHARED_CORE_RESERVE = 1060
+
+# As (the tier's width, the share of it that is reserved).
+_MEMORY_TIERS = ((4, 0.25), (4, 0.2), (8, 0.1), (112, 0.06), (math.inf, 0.02))
+_CPU_TIERS = ((1, 0.06), (1, 0.01), (2, 0.005), (math.inf, 0.0025))
+# Image streaming reserves 1% of the first tier, and as much in proportion of the others.
+_WITH_STREAMING = 1.04
+
+
+def allocatable_millicores(vcpus: float, *, shared: bool = False) -> int:
+    reserved = _SHARED_CORE_RESERVE if shared else math.ceil(round(1000 * _tiered(vcpus, _CPU_TIERS), 6))
+    return round(vcpus * 1000) - reserved
+
+
+def allocatable_memory(nominal: int, *, image_streaming: bool) -> int:
+    reserved = _tiered(nominal / GIB, _MEMORY_TIERS) * GIB if nominal >= GIB else _SMALL_MACHINE_RESERVE
+    reserved *= _WITH_STREAMING if image_streaming else 1
+    return int(_SEEN_BY_KERNEL * nominal - reserved - _EVICTION_MARGIN)
+
+
+def system_pods(*, has_gpus: bool) -> tuple[int, int]:
+    """The millicores and bytes to leave for the pods that GKE runs on every node."""
+    return (800, 1280 * MIB) if has_gpus else (600, GIB)
+
+
+def _tiered(amount: float, tiers: tuple[tuple[float, float], ...]) -> float:
+    total = 0.0
+    for width, share in tiers:
+        total += min(amount, width) * share
+        amount = max(0, amount - width)
+    return total

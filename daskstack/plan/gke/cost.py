@@ -1,0 +1,166 @@
+"""Dollars an hour for a GKE stack's machines, at rest and at the maximum."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from daskstack.plan.findings import Finding
+from daskstack.plan.gke.pools import PoolPlan
+from daskstack.plan.units import GroupPlan, StackPlan, UnitPlan
+from daskstack.spec import GkeSpec
+
+CLUSTER_FEE_USD = 0.10
+
+
+@dataclass(frozen=True)
+class Load:
+    """The nodes that a unit takes of its pool. A worker that shares its node counts as a fraction."""
+
+    model: str | None
+    pool: str
+    at_rest: float
+    at_most: float
+    # None for a scheduler and for the controller.
+    group: str | None
+    per_node: int
+
+
+@dataclass(frozen=True)
+class Cost:
+    """None where a machine has no price."""
+
+    rest_usd: float | None
+    max_usd: float | None
+
+
+@dataclass(frozen=True)
+class PoolCost(Cost):
+    machine: str
+    spot: bool
+    node_usd: float | None
+    rest_nodes: int
+    max_nodes: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    pools: dict[str, PoolCost]
+    # Each as if it had the pools to itself.
+    models: dict[str, Cost]
+    cluster_usd: float
+    total: Cost
+
+
+def estimate(stack: StackPlan) -> Estimate:
+    loads = list(loads_of(stack))
+    resting = resting_nodes(loads)
+    pools = {name: _pool_cost(pool, resting.get(name, 0)) for name, pool in stack.pools.items()}
+    by_model: dict[str | None, list[Load]] = defaultdict(list)
+    for load in loads:
+        by_model[load.model].append(load)
+    fee = cluster_fee(stack.spec.gke)
+    return Estimate(
+        pools=pools,
+        models={name: _model_cost(by_model[name], pools) for name in stack.spec.models},
+        cluster_usd=fee,
+        total=Cost(
+            _total([fee, *(pool.rest_usd for pool in pools.values())]),
+            _total([fee, *(pool.max_usd for pool in pools.values())]),
+        ),
+    )
+
+
+def instance_prices(stack: StackPlan) -> dict[tuple[str, str | None], float]:
+    """One worker's share of its node's price, by model and group. The group None is the scheduler."""
+    prices = {name: node.hourly_usd for name, pool in stack.pools.items() if (node := pool.node)}
+    return {
+        (load.model, load.group): price / load.per_node
+        for load in loads_of(stack)
+        if load.model and (price := prices[load.pool]) is not None
+    }
+
+
+def cluster_fee(gke: GkeSpec) -> float:
+    return CLUSTER_FEE_USD if gke.create_cluster else 0
+
+
+def loads_of(stack: StackPlan) -> Iterator[Load]:
+    nodes = {name: pool.node for name, pool in stack.pools.items()}
+
+    def load(model: str | None, unit: UnitPlan, at_rest: int, at_most: int) -> Iterator[Load]:
+        node = nodes.get(unit.pool or "")
+        if unit.pool and node and (per_node := node.holds(unit.size)):
+            group = unit.shape.name if isinstance(unit, GroupPlan) else None
+            yield Load(model, unit.pool, at_rest / per_node, at_most / per_node, group, per_node)
+
+    yield from load(None, stack.controller(), 1, 1)
+    for name, model in stack.spec.models.items():
+        scheduler = stack.scheduler(name, model)
+        yield from load(name, scheduler, scheduler.starts_awake, 1)
+        for group in stack.groups(name, model):
+            yield from load(name, group, group.shape.min, group.shape.max)
+
+
+def resting_nodes(loads: Iterable[Load]) -> dict[str, int]:
+    """By pool, the nodes that hold what never stops."""
+    nodes: dict[str, float] = defaultdict(float)
+    for load in loads:
+        nodes[load.pool] += load.at_rest
+    return {pool: math.ceil(round(count, 6)) for pool, count in nodes.items()}
+
+
+def check_budget(gke: GkeSpec, pools: Iterable[PoolPlan]) -> Iterator[Finding]:
+    if gke.max_hourly_usd is None:
+        return
+    costs = {pool.name: _pool_cost(pool, 0).max_usd for pool in pools if pool.node}
+    for name in (name for name, cost in costs.items() if cost is None):
+        message = (
+            "gke.max_hourly_usd needs this pool's price, which the catalog lacks. Set hourly_usd for a node."
+        )
+        yield Finding(("pools", name), message)
+    total = cluster_fee(gke) + sum(cost or 0 for cost in costs.values())
+    if costs and round(total, 6) > gke.max_hourly_usd:
+        dearest = max(costs, key=lambda name: costs[name] or 0)
+        yield Finding(
+            ("gke", "max_hourly_usd"),
+            f"with every pool full, the stack costs ${math.ceil(round(total * 100, 4)) / 100:.2f} an hour, "
+            f"which is over ${gke.max_hourly_usd:.2f}. The pool {dearest!r} takes "
+            f"${costs[dearest] or 0:.2f} of that. Lower a max_nodes, or raise this.",
+        )
+
+
+def _pool_cost(pool: PoolPlan, needed: int) -> PoolCost:
+    spec, node = pool.spec, pool.node
+    price = node.hourly_usd if node else None
+    resting = min(max(spec.min_nodes, needed), spec.max_nodes)
+    return PoolCost(
+        rest_usd=_times(resting, price),
+        max_usd=_times(spec.max_nodes, price),
+        machine=spec.machine or "",
+        spot=spec.spot,
+        node_usd=price,
+        rest_nodes=resting,
+        max_nodes=spec.max_nodes,
+    )
+
+
+def _model_cost(loads: list[Load], pools: dict[str, PoolCost]) -> Cost:
+    def usd(nodes: Iterable[tuple[str, float]]) -> float | None:
+        by_pool: dict[str, float] = defaultdict(float)
+        for pool, count in nodes:
+            by_pool[pool] += count
+        return _total(
+            _times(min(count, pools[pool].max_nodes), pools[pool].node_usd) for pool, count in by_pool.items()
+        )
+
+    return Cost(usd((one.pool, one.at_rest) for one in loads), usd((one.pool, one.at_most) for one in loads))
+
+
+def _times(nodes: float, price: float | None) -> float | None:
+    return None if nodes and price is None else round(nodes * (price or 0), 4)
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    listed = list(amounts)
+    return None if None in listed else round(sum(amount or 0 for amount in listed), 4)

@@ -1,0 +1,63 @@
+"""A GKE node pool as planned: its nodes, and the labels and taints that keep it for its own pods."""
+
+import math
+from dataclasses import dataclass
+
+from daskstack.plan.gke.nodes import Node, node_of
+from daskstack.plan.kubernetes.names import label_value
+from daskstack.spec import GkeSpec, PoolSpec
+from daskstack.spec.pools import SYSTEM_POOL
+
+# Pods select by these and not by the pool's real name, which changes when the pool is replaced.
+POOL_LABEL = "daskstack/pool"
+OWNER_LABEL = "daskstack/owner"
+
+_ZONES_OF_A_REGIONAL_CLUSTER = 3
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    name: str
+    spec: PoolSpec
+    gke: GkeSpec
+    # Tells apart the pools of two stacks that share a cluster.
+    owner: str
+
+    @property
+    def node(self) -> Node | None:
+        return node_of(self.spec, image_streaming=self.gke.image_streaming)
+
+    @property
+    def selector(self) -> dict[str, str]:
+        return {OWNER_LABEL: self.owner, POOL_LABEL: label_value(self.name)}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.spec.labels | self.selector
+
+    @property
+    def taints(self) -> dict[str, str]:
+        """Ours alone. GKE adds those for GPUs and Arm, and may refuse a second."""
+        hosts_gkes_pods = self.name == SYSTEM_POOL and self.gke.create_cluster
+        return {} if hosts_gkes_pods else {POOL_LABEL: label_value(self.name)}
+
+    @property
+    def zones(self) -> list[str]:
+        """Empty where GKE chooses."""
+        return sorted(set(self.spec.zones or self.gke.zones))
+
+    @property
+    def spans_region(self) -> bool:
+        return not self.zones and self.gke.location == self.gke.region
+
+    @property
+    def initial_nodes_per_zone(self) -> int:
+        """The autoscaler keeps a minimum, but does not grow a pool to reach it."""
+        zones = _ZONES_OF_A_REGIONAL_CLUSTER if self.spans_region else len(self.zones) or 1
+        return min(math.ceil(self.spec.min_nodes / zones), self.spec.max_nodes // zones)
+
+    @property
+    def spare_nodes(self) -> int:
+        """What an upgrade adds for a while. A spare GPU or reserved machine may not be there to have."""
+        node = self.node
+        return 0 if (node and node.gpu) or self.spec.reservation not in (None, "any", "none") else 1

@@ -1,0 +1,232 @@
+"""Kubernetes objects as plain data. The names of Secrets and ConfigMaps may be Pulumi outputs."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from daskstack.plan import commands
+from daskstack.plan.kubernetes import pod_spec, template_overlay
+from daskstack.plan.kubernetes.pod_spec import CODE_FOLDER, TLS_FOLDER, Manifest, Mounts
+from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+from daskstack.protocol import constants
+from daskstack.protocol.constants import Declaration
+
+# Pods come and go on the controller's word, and their nodes may take minutes. `up` waits for none.
+NO_WAIT = {"pulumi.com/skipAwait": "true"}
+_MANAGED_PROMETHEUS = "gmp-system"
+_GOOGLE_LOAD_BALANCERS = ("35.191.0.0/16", "130.211.0.0/22")
+_CONTROLLER_START_SECONDS = 600
+_ROLE_IN_STACK = (constants.STACK_LABEL, constants.ROLE_LABEL)
+# Connects without the event loop, so that a task which holds the GIL leaves its worker ready.
+_WORKER_PROBE = {"tcpSocket": {"port": "http"}}
+
+
+@dataclass(frozen=True)
+class Manifests:
+    stack: StackPlan
+
+    @property
+    def controller_address(self) -> str:
+        return self._address(self.stack.object_name(role="controller"), constants.CONTROLLER_PORT)
+
+    def scheduler_address(self, model: str) -> str:
+        return self._address(self.stack.object_name(model, role="scheduler"), constants.SCHEDULER_PORT)
+
+    def metadata(
+        self,
+        name: str | None,
+        labels: dict[str, str] | None = None,
+        annotations: dict[str, str] | None = None,
+    ) -> Manifest:
+        """Without a name, Pulumi makes one up, and a new one when the content changes."""
+        return pod_spec.without_empty(
+            name=name,
+            namespace=self.stack.namespace,
+            labels={"app.kubernetes.io/part-of": "daskstack", constants.STACK_LABEL: self.stack.id}
+            | (labels or {}),
+            annotations=annotations,
+        )
+
+    def namespace(self) -> Manifest:
+        is_restricted = self.stack.spec.kubernetes.pod_security == "restricted"
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"} if is_restricted else None
+        return {"metadata": pod_spec.without_empty(name=self.stack.namespace, labels=labels)}
+
+    def network_policy(self) -> Manifest:
+        """The stack's pods admit each other, and jobs only on the ports that clients use."""
+
+        def namespace(name: str) -> Manifest:
+            return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
+
+        def ports(*numbers: int) -> list[Manifest]:
+            return [{"protocol": "TCP", "port": number} for number in numbers]
+
+        ours = {"matchLabels": {constants.STACK_LABEL: self.stack.id}}
+        allowed = dict.fromkeys([self.stack.namespace, *self.stack.spec.kubernetes.allow_namespaces])
+        for_jobs = ports(
+            constants.CONTROLLER_PORT, constants.SCHEDULER_PORT, constants.HTTP_PORT, constants.METRICS_PORT
+        )
+        ingress = [
+            {"from": [{"podSelector": ours}]},
+            {"from": [namespace(name) for name in allowed], "ports": for_jobs},
+            {"from": [namespace(_MANAGED_PROMETHEUS)], "ports": ports(constants.METRICS_PORT)},
+        ]
+        if self.stack.dashboards:
+            balancers = [{"ipBlock": {"cidr": cidr}} for cidr in _GOOGLE_LOAD_BALANCERS]
+            ingress.append({"from": balancers, "ports": ports(constants.HTTP_PORT)})
+        return {
+            "metadata": self.metadata(self.stack.id),
+            "spec": {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress},
+        }
+
+    def controller_account(self, plan: UnitPlan) -> Manifest:
+        return {"metadata": self.metadata(plan.name)}
+
+    def controller_role(self, plan: UnitPlan) -> Manifest:
+        rules = [
+            {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list", "watch"]},
+            {"apiGroups": ["apps"], "resources": ["deployments/scale"], "verbs": ["patch"]},
+            {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]},
+            {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]},
+        ]
+        return {"metadata": self.metadata(plan.name), "rules": rules}
+
+    def controller_binding(self, plan: UnitPlan) -> Manifest:
+        account = plan.settings.service_account or plan.name
+        return {
+            "metadata": self.metadata(plan.name),
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": plan.name},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": self.stack.namespace}],
+        }
+
+    def controller(self, plan: UnitPlan, mounts: Mounts) -> Manifest:
+        template = pod_spec.template(
+            plan,
+            mounts,
+            args=[
+                "python",
+                f"{CODE_FOLDER}/{constants.CODE_ARCHIVE}",
+                "controller",
+                "kubernetes",
+                self.stack.id,
+            ],
+            env=plan.settings.env | {constants.TLS_VARIABLE: TLS_FOLDER},
+            ports={"control": constants.CONTROLLER_PORT, "metrics": constants.METRICS_PORT},
+            probe={"tcpSocket": {"port": "control"}},
+        )
+        template["spec"] |= {
+            "serviceAccountName": plan.settings.service_account or plan.name,
+            "automountServiceAccountToken": True,
+        }
+        patience = {"pulumi.com/timeoutSeconds": str(_CONTROLLER_START_SECONDS)}
+        return self._deployment(plan, template, 1, {"type": "Recreate"}, patience)
+
+    def controller_service(self, plan: UnitPlan) -> Manifest:
+        return self._service(plan, {"control": constants.CONTROLLER_PORT})
+
+    def controller_monitoring(self, plan: UnitPlan) -> Manifest:
+        """A PodMonitoring, for Google's managed Prometheus."""
+        return {
+            "metadata": self.metadata(plan.name),
+            "spec": {
+                "selector": {"matchLabels": {key: plan.labels[key] for key in _ROLE_IN_STACK}},
+                "endpoints": [{"port": "metrics", "path": "/metrics", "interval": "30s"}],
+            },
+        }
+
+    def model_account(self, name: str, google_account: str | None) -> Manifest:
+        acts_as = {"iam.gke.io/gcp-service-account": google_account} if google_account else None
+        return {"metadata": self.metadata(name, annotations=acts_as), "automountServiceAccountToken": False}
+
+    def scheduler(self, plan: SchedulerPlan, mounts: Mounts) -> Manifest:
+        wiring = self.wiring(plan.model)
+        template = pod_spec.template(
+            plan,
+            mounts,
+            args=["dask", *commands.scheduler_arguments(wiring)],
+            env=commands.environment(plan, wiring),
+            ports={"dask": constants.SCHEDULER_PORT, "http": constants.HTTP_PORT},
+            probe={"httpGet": {"path": constants.READY_PATH, "port": "http"}},
+        )
+        declared = _declared(
+            Declaration(plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout)
+        )
+        # Recreate, because two schedulers of one model must never serve at once.
+        return self._deployment(plan, template, int(plan.starts_awake), {"type": "Recreate"}, declared)
+
+    def scheduler_service(self, plan: SchedulerPlan) -> Manifest:
+        service = self._service(plan, {"dask": constants.SCHEDULER_PORT, "http": constants.HTTP_PORT})
+        if self.stack.dashboards:
+            service["metadata"]["annotations"] = NO_WAIT | {
+                "cloud.google.com/neg": json.dumps({"ingress": True}),
+                "cloud.google.com/backend-config": json.dumps(
+                    {"default": self.stack.object_name(role="dashboards")}
+                ),
+            }
+        return service
+
+    def group(self, plan: GroupPlan, mounts: Mounts) -> Manifest:
+        wiring = self.wiring(plan.model)
+        launcher = ["python", wiring.archive, "with-gpu-driver"] if plan.shape.gpus else []
+        template = pod_spec.template(
+            plan,
+            mounts,
+            args=[*launcher, "dask", *commands.worker_arguments(plan, wiring)],
+            env=commands.environment(plan, wiring),
+            ports={"http": constants.HTTP_PORT},
+            probe=_WORKER_PROBE,
+        )
+        template["spec"]["terminationGracePeriodSeconds"] = math.ceil(plan.shape.drain_timeout)
+        if plan.template:
+            template = template_overlay.lay_over(plan.template, template)
+        # No surge: a spare GPU may not exist, and a leaving worker waits for its successor anyway.
+        strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}
+        declared = _declared(Declaration(plan.model, plan.shape))
+        return self._deployment(plan, template, plan.shape.min, strategy, declared)
+
+    def certificate_name(self, plan: UnitPlan) -> str:
+        """Only a new authority changes it, and so restarts pods. They take up a renewal as they run."""
+        owner = (
+            self.stack.object_name(plan.model, role="scheduler") if isinstance(plan, GroupPlan) else plan.name
+        )
+        return f"{owner}-tls-{self.stack.spec.certificates.generation}"
+
+    def wiring(self, model: str) -> commands.Wiring:
+        scheduler = self.scheduler_address(model)
+        return commands.Wiring(
+            CODE_FOLDER, TLS_FOLDER, self.controller_address, scheduler, None, constants.HTTP_PORT
+        )
+
+    def _address(self, service: str, port: int) -> str:
+        return f"tls://{service}.{self.stack.namespace}.svc:{port}"
+
+    def _deployment(
+        self, plan: UnitPlan, template: Manifest, replicas: int, strategy: Any, annotations: dict[str, str]
+    ) -> Manifest:
+        return {
+            "metadata": self.metadata(plan.name, plan.settings.labels | plan.labels, annotations),
+            "spec": {
+                "replicas": replicas,
+                "revisionHistoryLimit": 1,
+                "selector": {"matchLabels": {constants.UNIT_LABEL: plan.name}},
+                "strategy": strategy,
+                "template": pod_spec.secure(template, self.stack.spec.kubernetes),
+            },
+        }
+
+    def _service(self, plan: UnitPlan, ports: dict[str, int]) -> Manifest:
+        return {
+            "metadata": self.metadata(plan.name, plan.labels, NO_WAIT),
+            "spec": {
+                "selector": {constants.UNIT_LABEL: plan.name},
+                "ports": [{"name": name, "port": port, "targetPort": name} for name, port in ports.items()],
+                # There is one pod and callers retry, so waiting for a probe would only slow a wake-up.
+                "publishNotReadyAddresses": True,
+            },
+        }
+
+
+def _declared(declaration: Declaration) -> dict[str, str]:
+    """On the Deployment and not on its pods, so that a new `max` restarts nothing."""
+    return NO_WAIT | {constants.DECLARATION_ANNOTATION: declaration.to_json()}

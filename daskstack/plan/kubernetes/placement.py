@@ -1,0 +1,42 @@
+"""Which nodes a pod may run on."""
+
+from dataclasses import dataclass
+
+from daskstack.plan.gke.pools import PoolPlan
+from daskstack.spec import PodSettings, PoolSpec, Toleration
+
+GPU_RESOURCE = "nvidia.com/gpu"
+GKE_POOL_LABEL = "cloud.google.com/gke-nodepool"
+ARCH_LABEL = "kubernetes.io/arch"
+
+_GPU_TOLERATION = Toleration(key=GPU_RESOURCE, operator="Exists", effect="NoSchedule")
+
+
+@dataclass(frozen=True)
+class Placement:
+    node_selector: dict[str, str]
+    tolerations: list[Toleration]
+
+
+def on_found_pool(name: str, pool: PoolSpec) -> Placement:
+    return Placement(pool.node_selector or {GKE_POOL_LABEL: name}, pool.tolerations)
+
+
+def on_own_pool(pool: PoolPlan) -> Placement:
+    node = pool.node
+    taints = pool.taints | ({ARCH_LABEL: "arm64"} if node and node.arch == "arm64" else {})
+    tolerations = [
+        Toleration.model_construct(key=key, operator="Equal", value=value, effect="NoSchedule")
+        for key, value in taints.items()
+    ]
+    return Placement(pool.selector, [*tolerations, _GPU_TOLERATION] if node and node.gpu else tolerations)
+
+
+def place(pool: Placement | None, settings: PodSettings, gpus: int = 0) -> Placement:
+    """The pool's selector and tolerations, joined to those that the user gave."""
+    pool = pool or Placement({}, [])
+    tolerations = [_GPU_TOLERATION] if gpus else []
+    for toleration in (*pool.tolerations, *settings.tolerations):
+        if toleration not in tolerations:
+            tolerations.append(toleration)
+    return Placement(settings.node_selector | pool.node_selector, tolerations)

@@ -1,0 +1,177 @@
+"""The pod template that the controller, schedulers and workers share."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from daskstack.plan.kubernetes.placement import GPU_RESOURCE
+from daskstack.plan.kubernetes.template_overlay import mount_paths_of
+from daskstack.plan.units import GroupPlan, UnitPlan
+from daskstack.protocol import constants
+from daskstack.spec import KubernetesSpec, SecretRef, Toleration, Volume
+from daskstack.spec.quantities import format_bytes, format_cores
+
+Manifest = dict[str, Any]
+
+CODE_FOLDER = "/opt/daskstack/code"
+TLS_FOLDER = "/opt/daskstack/tls"
+
+_ISTIO = "sidecar.istio.io/inject"
+_SHARED_MEMORY = "/dev/shm"
+
+
+@dataclass(frozen=True)
+class Mounts:
+    """The generated names of the code's ConfigMap and the certificate's Secret."""
+
+    code: Any
+    tls: Any
+    # Finished `env` entries, for variables whose values Pulumi has yet to compute.
+    deferred_env: dict[str, Any] = field(default_factory=dict)
+
+
+def template(
+    plan: UnitPlan,
+    mounts: Mounts,
+    *,
+    args: list[str],
+    env: dict[str, Any],
+    ports: dict[str, int],
+    probe: Manifest,
+) -> Manifest:
+    settings = plan.settings
+    volumes, volume_mounts = _volumes(plan, mounts)
+    container = without_empty(
+        name=constants.CONTAINER,
+        image=settings.image,
+        imagePullPolicy=settings.image_pull_policy,
+        # Arguments and no command, so that the image's entrypoint still activates its environment.
+        args=[literal(argument) for argument in args],
+        env=[
+            {"name": constants.INSTANCE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            *(_entry(name, env[name], mounts) for name in sorted(env)),
+        ],
+        ports=[{"name": name, "containerPort": port} for name, port in ports.items()],
+        resources=_resources(plan),
+        # No liveness probe: a long task must not get its process killed.
+        readinessProbe=probe | {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 30},
+        terminationMessagePolicy="FallbackToLogsOnError",
+        volumeMounts=volume_mounts,
+    )
+    # Workers dial each other by pod address and bring their own TLS, which a mesh's proxy breaks.
+    mesh = {} if _ISTIO in settings.annotations else {_ISTIO: "false"}
+    # Schedulers hold all state, and workers are retired by theirs: neither is for the autoscaler to move.
+    shield = {"cluster-autoscaler.kubernetes.io/safe-to-evict": str(type(plan) is UnitPlan).lower()}
+    return {
+        "metadata": {
+            "labels": mesh | settings.labels | plan.labels,
+            "annotations": shield | settings.annotations,
+        },
+        "spec": without_empty(
+            containers=[container],
+            volumes=volumes,
+            nodeSelector=plan.placement.node_selector,
+            tolerations=[toleration_manifest(toleration) for toleration in plan.placement.tolerations],
+            imagePullSecrets=[{"name": name} for name in settings.image_pull_secrets],
+            serviceAccountName=settings.service_account,
+            automountServiceAccountToken=False,
+            # Dask would read a Service's DASK_..._PORT variables as its own settings.
+            enableServiceLinks=False,
+            # As a container's first process, Python would miss a SIGTERM that comes while it starts.
+            shareProcessNamespace=True,
+        ),
+    }
+
+
+def secure(template: Manifest, kubernetes: KubernetesSpec) -> Manifest:
+    """Meet the Pod Security Standard that the stack asks for."""
+    pod = template["spec"]
+    # A pod_template may have its own settings, which stay where the standard allows.
+    pod["securityContext"] = {"seccompProfile": {"type": "RuntimeDefault"}} | pod.get("securityContext", {})
+    if kubernetes.pod_security == "restricted":
+        pod["securityContext"] = {"runAsUser": kubernetes.run_as_user} | pod["securityContext"]
+        pod["securityContext"]["runAsNonRoot"] = True
+        for container in (*pod["containers"], *pod.get("initContainers", ())):
+            container["securityContext"] = container.get("securityContext", {}) | {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            }
+    return template
+
+
+def literal(text: str) -> str:
+    """Keep Kubernetes from expanding `$(NAME)` in a user's text."""
+    return text.replace("$", "$$")
+
+
+def without_empty(**fields: Any) -> Manifest:
+    """Kubernetes drops empty fields, and a refresh would then see a difference."""
+    return {
+        key: value
+        for key, value in fields.items()
+        if value is not None and not (isinstance(value, list | dict | str) and not value)
+    }
+
+
+def _entry(name: str, value: Any, mounts: Mounts) -> Any:
+    if isinstance(value, SecretRef):
+        reference = without_empty(name=value.secret, key=value.key, optional=value.optional or None)
+        return {"name": name, "valueFrom": {"secretKeyRef": reference}}
+    return (
+        without_empty(name=name, value=literal(value))
+        if isinstance(value, str)
+        else mounts.deferred_env[name]
+    )
+
+
+def _resources(plan: UnitPlan) -> Manifest:
+    requests = {"cpu": format_cores(plan.cores), "memory": format_bytes(plan.memory)}
+    if not isinstance(plan, GroupPlan):
+        # One thread at most, and a limit below a core would only slow its start.
+        return {"requests": requests, "limits": {"memory": requests["memory"]}}
+    if plan.shape.gpus:
+        requests[GPU_RESOURCE] = str(plan.shape.gpus)
+    return {"requests": requests, "limits": dict(requests)}
+
+
+def toleration_manifest(toleration: Toleration) -> Manifest:
+    return without_empty(**{to_camel(key): value for key, value in toleration})
+
+
+def _volumes(plan: UnitPlan, mounts: Mounts) -> tuple[list[Manifest], list[Manifest]]:
+    volumes: list[Manifest] = [
+        {"name": "daskstack-code", "configMap": {"name": mounts.code}},
+        {"name": "daskstack-tls", "secret": {"secretName": mounts.tls}},
+    ]
+    volume_mounts: list[Manifest] = [
+        {"name": "daskstack-code", "mountPath": CODE_FOLDER, "readOnly": True},
+        {"name": "daskstack-tls", "mountPath": TLS_FOLDER, "readOnly": True},
+    ]
+    declared = plan.settings.volumes
+    taken = {volume.mount_path for volume in declared.values()}
+    if isinstance(plan, GroupPlan) and _SHARED_MEMORY not in taken | mount_paths_of(plan.template):
+        # A container's own 64 MiB is too little for data loaders. This counts against the pod's memory.
+        volumes.append({"name": "daskstack-shm", "emptyDir": {"medium": "Memory"}})
+        volume_mounts.append({"name": "daskstack-shm", "mountPath": _SHARED_MEMORY})
+    for name, volume in sorted(declared.items()):
+        volumes.append({"name": name, **_source(volume)})
+        volume_mounts.append(
+            without_empty(
+                name=name,
+                mountPath=volume.mount_path,
+                subPath=volume.sub_path,
+                readOnly=volume.read_only or None,
+            )
+        )
+    return volumes, volume_mounts
+
+
+def _source(volume: Volume) -> Manifest:
+    if volume.claim:
+        return {"persistentVolumeClaim": {"claimName": volume.claim}}
+    if volume.config_map:
+        return {"configMap": {"name": volume.config_map}}
+    if volume.secret:
+        return {"secret": {"secretName": volume.secret}}
+    return {kind: options or {} for kind, options in (volume.source or {}).items()}

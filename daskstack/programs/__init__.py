@@ -1,0 +1,1 @@
+"""What `python daskstack.zip NAME` starts."""

@@ -1,0 +1,34 @@
+"""The controller's command line: `kubernetes STACK`, or `local FOLDER PORT`."""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+
+from daskstack.controller.server import Controller
+from daskstack.protocol import constants
+
+
+def main(target: str, *arguments: str) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    serve = {"kubernetes": _on_kubernetes, "local": _on_local}[target]
+    asyncio.run(serve(Path(os.environ[constants.TLS_VARIABLE]), *arguments))
+
+
+async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
+    from daskstack.controller.kubernetes.api import Api
+    from daskstack.controller.kubernetes.platform import KubernetesPlatform
+
+    (stack,) = arguments
+    platform = KubernetesPlatform(Api.in_cluster(), stack)
+    ports = constants.CONTROLLER_PORT, constants.METRICS_PORT
+    await Controller(platform).serve(None, ports, tls_folder, on_ready=lambda: None)
+
+
+async def _on_local(tls_folder: Path, *arguments: str) -> None:
+    from daskstack.controller.local.platform import LocalPlatform
+    from daskstack.host.stack_folder import Layout
+
+    folder, port = arguments
+    layout = Layout(Path(folder))
+    await Controller(LocalPlatform(layout)).serve("127.0.0.1", (int(port), 0), tls_folder, layout.ready.touch)

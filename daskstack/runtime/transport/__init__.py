@@ -1,0 +1,1 @@
+"""Finding a stack, and reaching its controller and schedulers."""

@@ -1,0 +1,136 @@
+"""A stack's outputs: the versioned contract between `up` and the jobs that connect."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from daskstack.errors import StackNotUpError, UnknownModelError, suggest
+from daskstack.host.project import Project
+from daskstack.protocol import constants
+from daskstack.protocol.channel import Credentials
+from daskstack.protocol.constants import OUTPUTS_VARIABLE
+
+VERSION = 1
+EXPORT_NAME = "daskstack"
+SECRET_KEY = "outputs.json"
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+_HIDDEN = "[secret]"
+_HOW_TO_WRITE = "Write them with `daskstack outputs ENV --output FILE`."
+
+
+@dataclass(frozen=True)
+class Outputs:
+    env: str
+    name: str
+    target: str
+    controller: str
+    # Each model's scheduler address. A stack's controller may know models that were added later.
+    models: dict[str, str]
+    credentials: Credentials = field(repr=False)
+    document: Mapping[str, Any] = field(repr=False)
+
+    @property
+    def kubernetes(self) -> Mapping[str, str] | None:
+        return self.document.get("kubernetes")
+
+    def redacted(self) -> dict[str, Any]:
+        return {**self.document, "tls": {"expires": self.document["tls"].get("expires"), "key": _HIDDEN}}
+
+    @classmethod
+    def parse(cls, document: Mapping[str, Any], origin: str) -> "Outputs":
+        try:
+            if document["version"] > VERSION:
+                raise StackNotUpError(f"{origin} comes from a newer daskstack. Upgrade daskstack here.")
+            tls = document["tls"]
+            if "PRIVATE KEY" not in tls["key"]:
+                raise StackNotUpError(
+                    f"{origin} holds no key, as it was shown with secrets hidden. {_HOW_TO_WRITE}"
+                )
+            return cls(
+                env=document["env"],
+                name=document["name"],
+                target=document["target"],
+                controller=document["controller"],
+                models={name: model["address"] for name, model in document["models"].items()},
+                credentials=Credentials(tls["ca"], tls["cert"], tls["key"]),
+                document=document,
+            )
+        except (AttributeError, KeyError, TypeError):
+            raise StackNotUpError(f"{origin} is not a stack's outputs. {_HOW_TO_WRITE}") from None
+
+
+def find_stacks(env: str | None, source: Source | None = None) -> list[Outputs]:
+    """The outputs of every DaskStack of an environment: from `source`, the variable, or Pulumi."""
+    source = source if source is not None else os.environ.get(OUTPUTS_VARIABLE) or None
+    if source is None and constants.ENV_VARIABLE in os.environ and env in (None, own_stack().env):
+        return [own_stack()]
+    if source is None and env is None:
+        raise StackNotUpError(
+            f"Name an environment, as in connect('prod', 'prophet'), or set {OUTPUTS_VARIABLE}."
+        )
+    data: Mapping[str, Any]
+    if source is None:
+        assert env is not None
+        origin, data = f"The Pulumi stack {env!r}", Project.find().stack_outputs(env)
+    elif isinstance(source, Mapping):
+        origin, data = "The mapping given as outputs", source
+    else:
+        origin, data = str(source), _read(Path(source))
+    # Either one stack's outputs, or all that a Pulumi program exports.
+    exported = [data[key] for key in sorted(data) if key == EXPORT_NAME or key.startswith(f"{EXPORT_NAME}-")]
+    if source is None and not exported:
+        raise StackNotUpError(f"The stack {env!r} is not up. Run `daskstack up {env}`.")
+    stacks = [Outputs.parse(document, origin) for document in exported or [data]]
+    if source is not None and env is not None and stacks[0].env != env.rpartition("/")[2]:
+        raise StackNotUpError(f"{origin} is for the environment {stacks[0].env!r}, and not for {env!r}.")
+    return stacks
+
+
+def own_stack() -> Outputs:
+    """In a task, or a job of `daskstack run`: the stack that this process is part of."""
+    variables = os.environ
+    return Outputs(
+        env=variables[constants.ENV_VARIABLE],
+        name=variables[constants.ENV_VARIABLE],
+        target="kubernetes" if "KUBERNETES_SERVICE_HOST" in variables else "local",
+        controller=variables[constants.CONTROLLER_VARIABLE],
+        models={variables[constants.MODEL_VARIABLE]: variables["DASK_SCHEDULER_ADDRESS"]},
+        credentials=Credentials.read(Path(variables[constants.TLS_VARIABLE])),
+        document={},
+    )
+
+
+def choose_stack(stacks: list[Outputs], model: str | None, name: str | None = None) -> Outputs:
+    names = [stack.name for stack in stacks]
+    if name is not None and name not in names:
+        raise StackNotUpError(f"There is no DaskStack named {name!r}. {suggest(name, names)}")
+    candidates = [stack for stack in stacks if name in (None, stack.name)]
+    if len(candidates) > 1 and model is not None:
+        known = [known for stack in candidates for known in stack.models]
+        candidates = [stack for stack in candidates if model in stack.models]
+        if not candidates:
+            raise unknown_model(stacks[0].env, model, known)
+    if len(candidates) > 1:
+        raise UnknownModelError(f"Several stacks would do. Name one with `stack`: {', '.join(names)}.")
+    return candidates[0]
+
+
+def unknown_model(env: str, model: str, known: list[str]) -> UnknownModelError:
+    return UnknownModelError(f"The stack {env!r} has no model {model!r}. {suggest(model, known)}")
+
+
+def _read(path: Path) -> Mapping[str, Any]:
+    try:
+        data = json.loads((path / SECRET_KEY if path.is_dir() else path).read_bytes())
+    except OSError as error:
+        raise StackNotUpError(
+            f"Cannot read the outputs in {path}: {error.strerror}. {_HOW_TO_WRITE}"
+        ) from None
+    except ValueError:
+        raise StackNotUpError(f"{path} is not JSON. {_HOW_TO_WRITE}") from None
+    return data if isinstance(data, dict) else {}

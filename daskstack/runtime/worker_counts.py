@@ -1,0 +1,93 @@
+"""From cores, memory and GPUs to a number of workers. Pure."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from dask.utils import parse_bytes
+
+from daskstack.errors import ScaleError, suggest
+from daskstack.protocol.constants import Shape, from_fields
+
+Memory = str | float
+
+
+def read_shapes(groups: Mapping[str, Any]) -> dict[str, Shape]:
+    return {name: from_fields(Shape, group["shape"]) for name, group in groups.items()}
+
+
+def pick_group(shapes: Mapping[str, Shape], name: str | None, *, needs_gpus: bool = False) -> Shape:
+    """The group named, or else the default one. For GPUs, the smallest group that has any."""
+    if name is not None:
+        if name not in shapes:
+            raise ScaleError(f"This model has no group {name!r}. {suggest(name, shapes)}")
+        return shapes[name]
+    candidates = [shape for shape in shapes.values() if shape.gpus or not needs_gpus]
+    if not candidates:
+        raise ScaleError(f"None of this model's groups has GPUs: {', '.join(shapes)}.")
+    return min(candidates, key=lambda shape: (not shape.default, shape.size))
+
+
+def workers_for(
+    shape: Shape,
+    count: float | None,
+    cores: float | None = None,
+    memory: Memory | None = None,
+    gpus: float | None = None,
+) -> int | None:
+    """The fewest workers that give at least all that is asked. None if nothing is."""
+    return max(
+        (math.ceil(one - 1e-9) for one in _in_workers(shape, count, cores, memory, gpus)), default=None
+    )
+
+
+def workers_within(
+    shape: Shape, count: float | None, cores: float | None, memory: Memory | None
+) -> int | None:
+    """The most workers that stay within every limit given."""
+    return min(
+        (math.floor(one + 1e-9) for one in _in_workers(shape, count, cores, memory, None)), default=None
+    )
+
+
+def check_range(shape: Shape, floor: int, ceiling: int) -> None:
+    if max(floor, ceiling) > shape.max:
+        raise ScaleError(
+            f"That takes {max(floor, ceiling)} workers, and the max of {shape.name!r} is {shape.max}. "
+            "Ask for less, or raise max in the stack file and run `daskstack up`."
+        )
+    if floor > ceiling:
+        raise ScaleError(f"The minimum ({floor} workers) is above the maximum ({ceiling}).")
+
+
+def spread(shapes: Mapping[str, Shape], expected: Mapping[str, int], total: int) -> dict[str, int]:
+    """Per group, the workers to wait for: those expected anyway, and the rest from the default group."""
+    default = pick_group(shapes, None)
+    counts, missing = {}, workers_for(default, total) or 0
+    for name in sorted(expected, key=lambda name: name != default.name):
+        counts[name] = min(expected[name], missing)
+        missing -= counts[name]
+    counts[default.name] += missing
+    check_range(default, counts[default.name], default.max)
+    return {name: count for name, count in counts.items() if count}
+
+
+def _in_workers(
+    shape: Shape, count: float | None, cores: float | None, memory: Memory | None, gpus: float | None
+) -> list[float]:
+    if gpus is not None and not shape.gpus:
+        raise ScaleError(f"The group {shape.name!r} has no GPUs.")
+    try:
+        size = parse_bytes(memory) if isinstance(memory, str) else memory
+    except ValueError:
+        raise ScaleError(f"{memory!r} is not a size. Write it like '1 TB' or '512 GiB'.") from None
+    asked = [
+        (one, each)
+        for one, each in ((count, 1), (cores, shape.cores), (size, shape.memory), (gpus, shape.gpus))
+        if one is not None
+    ]
+    for amount, _ in asked:
+        if not isinstance(amount, Real) or not 0 <= float(amount) < math.inf:
+            raise ScaleError(f"{amount!r} is not an amount. Give a number, zero or above.")
+    return [amount / each for amount, each in asked]
