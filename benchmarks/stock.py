@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client
 
 from benchmarks.harness import deployed
-from daskstack.host.stack_folder import Layout, Recipe
+from daskstack.host.stack_folder import Recipe, StackFolder
 from tests.support.waiting import until
 
 WORKERS = {"cpu": 1, "gpu": 1}
@@ -42,7 +42,7 @@ def wait_until_empty(client: Any) -> None:
 
 @contextlib.contextmanager
 def _twin(stack: Any, model: str, workers: dict[str, int], security: Any) -> Iterator[Any]:
-    units = Layout(Path(stack.outputs["daskstack"]["local"]["folder"])).units
+    units = StackFolder(Path(stack.outputs["daskstack"]["local"]["folder"])).units
     address = stack.outputs["daskstack"]["models"][model]["address"]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         old_port, port = address.rpartition(":")[2], str(probe.getsockname()[1])

@@ -126,6 +126,11 @@ def _letter_pairs(name: str) -> frozenset[tuple[str, str]]:
     return frozenset(itertools.pairwise(f" {name} "))
 
 
+def count(number: float, noun: str) -> str:
+    """Such as "1 task" or "2 tasks"."""
+    return f"{number:.10g} {noun}{'' if number == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that text from files and pods cannot drive a terminal."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -5,20 +5,22 @@ import contextlib
 import pkgutil
 import traceback
 import uuid
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from distributed import Client, Future, Scheduler
 from distributed.comm.core import Comm
-from distributed.core import Status
 from distributed.protocol.serialize import Serialized
 
-from daskstack.errors import DaskStackError
+from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.errors import RemoteError
 from daskstack.marks import Mark, Marked
 from daskstack.protocol import payload
-from daskstack.protocol.channel import Message
-from daskstack.protocol.constants import NEWS_TOPIC, from_fields
+from daskstack.protocol.calls import Call, CallFailure, CallResult, Cancel, News
+from daskstack.protocol.client_scheduler import NEWS_TOPIC
+from daskstack.protocol.messages import Message, decode, encode
 
+# How long large arguments wait for a worker that is paused for memory. It is Dask's default for `scatter`.
+_SCATTER_SECONDS = 30
 # Arguments that were sent ahead to a worker can be lost with it, and are then sent again.
 _ATTEMPTS = 3
 
@@ -41,58 +43,58 @@ def invoke(name: str, arguments: bytes | memoryview) -> memoryview:
 class Caller:
     """One caller's connection. When it closes, its calls are cancelled."""
 
-    def __init__(self, scheduler: Scheduler, comm: Comm, scatter: Callable[..., Awaitable[Any]]) -> None:
-        self._scheduler, self._comm, self._scatter = scheduler, comm, scatter
+    def __init__(self, scheduler: Scheduler, comm: Comm) -> None:
+        self._scheduler, self._comm = scheduler, comm
         self._calls: dict[int, asyncio.Task[None]] = {}
         self._writing = asyncio.Lock()
 
-    async def serve(self) -> Status:
+    async def serve(self) -> None:
+        scheduler = self._scheduler
         client: Any
-        async with Client(self._scheduler.address, asynchronous=True, set_as_default=False) as client:
-            client.subscribe_topic(NEWS_TOPIC, lambda event: self._send({"news": event[1]}))
+        async with Client(
+            scheduler.address, security=scheduler.security, asynchronous=True, set_as_default=False
+        ) as client:
+            client.subscribe_topic(NEWS_TOPIC, lambda event: self._send(News(event[1])))
             try:
                 with contextlib.suppress(OSError):
                     while True:
-                        self._take(client, await self._comm.read())
+                        self._take(client, decode(await self._comm.read(), Call, Cancel))
             finally:
                 for call in self._calls.values():
                     call.cancel()
-        return Status.dont_reply
 
     def _take(self, client: Any, message: Message) -> None:
-        number = message["call"]
-        if "function" in message:
-            self._calls[number] = asyncio.create_task(self._answer(client, message))
-            self._calls[number].add_done_callback(lambda _: self._calls.pop(number))
-        elif number in self._calls:
-            self._calls[number].cancel()
+        if isinstance(message, Call):
+            self._calls[message.call] = asyncio.create_task(self._answer(client, message))
+            self._calls[message.call].add_done_callback(lambda _: self._calls.pop(message.call))
+        elif isinstance(message, Cancel) and message.call in self._calls:
+            self._calls[message.call].cancel()
 
-    async def _answer(self, client: Any, message: Message) -> None:
+    async def _answer(self, client: Any, call: Call) -> None:
+        answer: Message
         try:
-            outcome = {"result": await self._run(client, message)}
+            answer = CallResult(call.call, await self._run(client, call))
         except _FailedError as error:
-            outcome = {"error": "RemoteError", "message": error.args[0], "traceback": error.args[1]}
+            answer = CallFailure.from_error(call.call, RemoteError(*error.args))
         except Exception as error:
-            is_ours = isinstance(error, DaskStackError)
-            kind = type(error).__name__
-            outcome = {"error": kind, "message": str(error) if is_ours else f"{kind}: {error}"}
-        await asyncio.shield(self._send({"call": message["call"], **outcome}))
+            answer = CallFailure.from_error(call.call, error)
+        await asyncio.shield(self._send(answer))
 
-    async def _run(self, client: Any, message: Message) -> Any:
-        name, mark = message["function"], from_fields(Mark, message["mark"])
+    async def _run(self, client: Any, call: Call) -> Any:
+        mark = Mark(call.mark.groups, call.mark.resources)
         for _ in range(_ATTEMPTS):
-            arguments = await self._send_ahead(client, message["arguments"], mark)
-            # Named for the function, so that Dask learns how long each kind of call takes.
-            key = f"{name}-{uuid.uuid4().hex}"
-            future = client.submit(Marked(invoke, mark), name, arguments, key=key)
+            arguments = await self._send_ahead(client, call.arguments, mark)
+            # The key begins with the function's name, so that each function's calls are timed apart.
+            key = f"{call.function}-{uuid.uuid4().hex}"
+            future = client.submit(Marked(invoke, mark), call.function, arguments, key=key)
             try:
-                await future._state.wait()  # every public way to wait raises if the arguments were lost
+                await scheduler_ops.wait_quietly(future)
                 if future.status == "error":
                     raise await future.exception()
-                # Gathered here and not through the client, so that it is passed on still serialised.
-                gathered: Any = await self._scheduler.gather([key]) if future.status == "finished" else {}
-                if gathered.get("status") == "OK":
-                    return gathered["data"][key]
+                if future.status == "finished":
+                    result = await scheduler_ops.serialized_result(self._scheduler, key)
+                    if result is not None:
+                        return result
             finally:
                 future.release()
         raise RuntimeError(f"its workers were lost {_ATTEMPTS} times")
@@ -102,11 +104,16 @@ class Caller:
         if isinstance(arguments, bytes):
             return arguments
         future: Future[bytes] = Future(f"arguments-{uuid.uuid4().hex}", client)
-        data = {future.key: arguments}
-        await self._scatter(self._comm, workers=list(mark.groups) or None, data=data, client=client.id)
+        await self._scheduler.handlers["scatter"](
+            self._comm,
+            workers=list(mark.groups) or None,
+            data={future.key: arguments},
+            client=client.id,
+            timeout=_SCATTER_SECONDS,
+        )
         return future
 
     async def _send(self, message: Message) -> None:
         async with self._writing:
             with contextlib.suppress(OSError):
-                await self._comm.write(message)
+                await self._comm.write(encode(message))

@@ -1,64 +1,69 @@
 """A scheduler's connection to the controller, reopened whenever it breaks."""
 
-import asyncio
 import contextlib
 import logging
-import random
 import ssl
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
-from daskstack.protocol.channel import Channel, Message, dial_controller
-from daskstack.protocol.units import Unit
+from daskstack.loops import Backoff
+from daskstack.protocol.channel import Channel, dial_controller
+from daskstack.protocol.client_controller import Refusal
+from daskstack.protocol.scheduler_controller import Attach, Demand, Supply
 
 logger = logging.getLogger("distributed.daskstack")
 
-_LONGEST_RETRY_SECONDS = 2
+
+class Link(Protocol):
+    """What the agent needs of the controller."""
+
+    @property
+    def is_up(self) -> bool: ...
+
+    async def run(self, on_supply: Callable[[Supply], None]) -> NoReturn: ...
+
+    async def tell(self, demand: Demand) -> None: ...
 
 
-class Link:
+class ControllerLink:
     """Both sides send their whole state whenever it changes, so a lost message never matters."""
 
-    def __init__(
-        self, address: str, context: ssl.SSLContext, model: str, on_units: Callable[[list[Unit]], None]
-    ):
-        self._address, self._context, self._model, self._on_units = (
-            address,
-            context,
-            model,
-            on_units,
-        )
+    def __init__(self, address: str, context: ssl.SSLContext, model: str) -> None:
+        self._address, self._context, self._model = address, context, model
         self._channel: Channel | None = None
-        self._told: Message | None = None
+        self._told: Demand | None = None
+        self._backoff = Backoff(0.05, 2)
+        self._last_complaint: str | None = None
 
     @property
     def is_up(self) -> bool:
         return self._channel is not None
 
-    async def tell(self, message: Message) -> None:
-        if self._channel and message != self._told:
-            self._told = message
-            with contextlib.suppress(OSError):  # the reading side notices too, and reconnects
-                await self._channel.send(message)
+    async def tell(self, demand: Demand) -> None:
+        if self._channel and demand != self._told:
+            self._told = demand
+            with contextlib.suppress(OSError):  # `run` notices a broken channel too, and reconnects
+                await self._channel.send(demand)
 
-    async def run(self) -> NoReturn:
-        delay, last_complaint = 0.05, ""
+    async def run(self, on_supply: Callable[[Supply], None]) -> NoReturn:
         while True:
             try:
-                await self._attach()
+                await self._attach(on_supply)
             except OSError as error:
-                if self._channel:
-                    delay, last_complaint = 0.05, ""
-                if str(error) != last_complaint:
+                if str(error) != self._last_complaint:
                     logger.warning("No controller at %s, so no scaling for now: %s", self._address, error)
-                self._channel, self._told, last_complaint = None, None, str(error)
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
-            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+                self._last_complaint = str(error)
+            finally:
+                self._channel = self._told = None
+            await self._backoff.wait()
 
-    async def _attach(self) -> None:
+    async def _attach(self, on_supply: Callable[[Supply], None]) -> NoReturn:
         with contextlib.closing(await dial_controller(self._address, self._context)) as channel:
-            await channel.send({"op": "attach", "model": self._model})
-            while "units" in (message := await channel.receive()):
-                self._channel = channel
-                self._on_units([Unit.from_message(unit) for unit in message["units"]])
-            raise ConnectionError(message.get("error"))
+            await channel.send(Attach(self._model))
+            while True:
+                message = await channel.receive(Supply, Refusal)
+                if isinstance(message, Refusal):
+                    raise ConnectionError(message.error)
+                self._channel, self._last_complaint = channel, None
+                self._backoff.reset()
+                on_supply(message)

@@ -7,38 +7,36 @@ from pathlib import Path
 
 from distributed import Nanny
 
-from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.agent.dask_internals import server_ops
 from daskstack.agent.process_exit import exit_now, on_sigterm, start_over
-from daskstack.protocol import constants
+from daskstack.loops import supervise
+from daskstack.protocol import constants, rpc
+from daskstack.protocol.scheduler_worker import Stop
 from daskstack.protocol.tls import follow_certificate
 
 
 class Nannies:
     def __init__(self) -> None:
         self._nannies: list[Nanny] = []
-        self._tasks: list[asyncio.Future[None]] = []
-        self._is_leaving = False
+        self._is_stopping = False
 
     def add(self, nanny: Nanny) -> None:
         self._nannies.append(nanny)
-        tls_folder = Path(os.environ[constants.TLS_VARIABLE])
-        self._tasks.append(
-            asyncio.create_task(follow_certificate(tls_folder, scheduler_ops.tls_contexts(nanny)))
-        )
+        follow_certificate(Path(os.environ[constants.TLS_VARIABLE]), server_ops.tls_contexts(nanny))
         # Dask's own handler would close the workers without a drain.
         on_sigterm(self.stop)
 
     def stop(self) -> None:
-        if not self._is_leaving:
-            self._is_leaving = True
-            self._tasks.append(asyncio.create_task(self._leave()))
+        if not self._is_stopping:
+            self._is_stopping = True
+            supervise("The drain before exit", self._drain_and_exit)
 
     def closing(self, nanny: Nanny) -> None:
         """A nanny closes when its worker has left, has lost its scheduler, or has failed to start."""
-        if not self._is_leaving and nanny.worker_address:
+        if not self._is_stopping and nanny.worker_address:
             start_over()
 
-    async def _leave(self) -> None:
+    async def _drain_and_exit(self) -> None:
         await asyncio.gather(*map(self._drain, self._nannies))
         exit_now()
 
@@ -47,7 +45,7 @@ class Nannies:
         if process and nanny.worker_address:
             nanny.close_gracefully()
             with contextlib.suppress(OSError):
-                await nanny.rpc(nanny.worker_address).daskstack_stop()
+                await rpc.call(nanny.rpc(nanny.worker_address), Stop())
             await process.stopped.wait()
 
 

@@ -1,7 +1,6 @@
 """The script that `--preload` names. It runs in images that lack daskstack, so it finds the rest itself."""
 
 import os
-import re
 import sys
 import traceback
 import warnings
@@ -17,8 +16,6 @@ if os.environ["DASKSTACK_CODE"] not in sys.path:
     sys.path.insert(0, os.environ["DASKSTACK_CODE"])
 
 
-_OLDEST_DASK = (2025, 1)
-
 # The processes of a worker with several GPUs are all given one port, and all but the first take another.
 warnings.filterwarnings("ignore", r"Port \d+ is already in use")
 
@@ -30,12 +27,11 @@ def _role(server: Any) -> str:
 
 
 async def dask_setup(server: Any) -> None:
-    if tuple(map(int, re.findall(r"\d+", dask.__version__)[:2])) < _OLDEST_DASK:
-        print(
-            f"This image has Dask {dask.__version__}, and daskstack needs 2025.1 or later.", file=sys.stderr
-        )
-        os._exit(1)
     role = _role(server)
+    contract = import_module("daskstack.agent.dask_internals.contract")
+    if refusal := contract.refusal(role, server, dask.__version__):
+        print(refusal, file=sys.stderr)
+        os._exit(1)
     try:
         # Our `--preload` displaces those in Dask's configuration, the image's own included.
         names, arguments = (

@@ -49,7 +49,7 @@ def cost(env: Env, as_json: Json = False) -> None:
 def _pool_table(costs: "Estimate") -> str:
     rows = [("POOL", "MACHINE", "$/H A NODE", "NODES", *_COLUMNS)]
     for name, pool in costs.pools.items():
-        machine = pool.machine + " (spot)" * pool.spot
+        machine = f"{pool.machine} (spot)" if pool.spot else pool.machine
         rows.append(
             (name, machine, _usd(pool.node_usd), f"{pool.rest_nodes} to {pool.max_nodes}", *_range(pool))
         )

@@ -27,7 +27,7 @@ def import_stack(
         print(converted.text, end="")
     else:
         has_schema = output.with_name(SCHEMA_FILE.name).is_file() if output.name else False
-        modeline = f"# yaml-language-server: $schema={SCHEMA_FILE.name}\n" * has_schema
+        modeline = f"# yaml-language-server: $schema={SCHEMA_FILE.name}\n" if has_schema else ""
         _write_new(output, modeline + converted.text)
     if converted.notes:
         progress.print("\n  ".join(["Not carried over, or changed:", *map(str, converted.notes)]))

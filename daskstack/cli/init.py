@@ -38,7 +38,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Pa
         for path, text in files.items():
             (folder / path).write_text(text, encoding="utf-8")
         with (folder / ".gitignore").open("a") as ignored:
-            ignored.write("\n" * bool(ignored.tell()) + _IGNORED)
+            ignored.write(f"\n{_IGNORED}" if ignored.tell() else _IGNORED)
     except OSError as error:
         raise DaskStackError(f"Cannot write {error.filename}: {error.strerror}.") from None
     out.print(f"Wrote {', '.join(map(str, files))}. Next, in {folder.resolve()}:")

@@ -23,6 +23,8 @@ def outputs(
 ) -> None:
     """Show the stack's outputs, or write the file that a job needs."""
     found = choose_stack(find_stacks(env), None, stack)
+    if (output or as_json) and not found.document:
+        raise DaskStackError("Inside a stack there are no outputs to show. Run this in the project's folder.")
     if output:
         try:
             write_private(output, json.dumps(found.document, indent=2).encode())
@@ -32,7 +34,8 @@ def outputs(
     elif as_json:
         print_json(found.redacted())
     else:
-        models = found.document["models"].items()
-        rows = [(name, model["address"], ", ".join(model["groups"])) for name, model in models]
+        rows = [
+            (name, address, ", ".join(found.groups.get(name, ()))) for name, address in found.models.items()
+        ]
         out.print(f"{found.env} on {found.target}, with its controller at {found.controller}\n")
         out.print(text_table([("model", "scheduler", "groups"), *rows]))

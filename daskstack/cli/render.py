@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from daskstack.cli.deploy import load
-from daskstack.cli.terminal import Env, Json, count, progress
-from daskstack.errors import DaskStackError
+from daskstack.cli.terminal import Env, Json, progress
+from daskstack.errors import DaskStackError, count
 from daskstack.host.project import Project
 
 _HEADER = """\
@@ -26,8 +25,9 @@ def render(
     import yaml
 
     from daskstack.plan.kubernetes.objects import render as render_objects
+    from daskstack.plan.review import load_reviewed
 
-    plan, _ = load(Project.find(), env)
+    plan, _ = load_reviewed(Project.find().stack_file(env), env)
     if plan.spec.target == "local":
         raise DaskStackError(
             f"The target of {env!r} is local, which has no manifests. Render a stack on kubernetes or gke."

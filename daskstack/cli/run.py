@@ -8,11 +8,13 @@ from typing import Annotated
 import typer
 
 from daskstack.cli import INTERRUPTED
-from daskstack.cli.status import ask_models
 from daskstack.cli.terminal import Env, Model, StackName, progress
 from daskstack.errors import DaskStackError
-from daskstack.operations import jobs
-from daskstack.runtime.transport.discovery import Outputs, choose_stack, find_stacks, unknown_model
+from daskstack.operations.backend import Job
+from daskstack.operations.backends import backend_for
+from daskstack.protocol.outputs import Outputs
+from daskstack.runtime.transport.controller_client import ask_status
+from daskstack.runtime.transport.discovery import choose_stack, find_stacks, unknown_model
 
 # Everything after the script's name is the script's own.
 SETTINGS = {"allow_interspersed_args": False}
@@ -32,19 +34,17 @@ def run(
     from daskstack.spec.quantities import parse_cores, parse_memory
 
     try:
-        job = jobs.Job(
-            model, script.resolve(), arguments or [], parse_cores(cpu), parse_memory(memory), detach
-        )
+        job = Job(model, script.resolve(), arguments or [], parse_cores(cpu), parse_memory(memory), detach)
     except ValueError as error:
         raise DaskStackError(f"--cpu or --memory: {error}") from None
     found = choose_stack(find_stacks(env), model, stack)
+    if model not in found.models and model not in (known := ask_status(found).models):
+        raise unknown_model(found.env, model, list(known))
     raise typer.Exit(asyncio.run(_run(found, job)))
 
 
-async def _run(found: Outputs, job: jobs.Job) -> int:
-    if job.model not in found.models and job.model not in (known := await ask_models(found)):
-        raise unknown_model(found.env, job.model, list(known))
-    running = asyncio.create_task(jobs.run(found, job, progress.print))
+async def _run(found: Outputs, job: Job) -> int:
+    running = asyncio.create_task(backend_for(found).run_job(job, progress.print))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     try:

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from daskstack.cli.terminal import Env, Model, StackName, Yes, count, out
-from daskstack.errors import ScaleError
+from daskstack.cli.terminal import Env, Model, StackName, Yes, out
+from daskstack.errors import ScaleError, count
+from daskstack.protocol.client_scheduler import Scale
 from daskstack.runtime.transport.discovery import choose_stack, find_stacks
 
 _OPERATOR = "daskstack scale"
@@ -29,7 +30,7 @@ def scale(
 ) -> None:
     """Hold a group at a size for a while. After that it follows its demand again."""
     from daskstack.runtime import worker_counts
-    from daskstack.runtime.transport.scheduler_client import control
+    from daskstack.runtime.transport.scheduler_client import woken_scheduler
     from daskstack.spec.quantities import parse_seconds
 
     try:
@@ -43,18 +44,16 @@ def scale(
     if seconds and all(amount is None for amount in (workers, cores, memory, gpus)):
         raise ScaleError("Say how much: a number of workers, or --cores, --memory or --gpus.")
 
-    async def hold() -> tuple[str, int]:
-        async with control(choose_stack(find_stacks(env), model, stack), model) as scheduler:
-            shapes = worker_counts.read_shapes(await scheduler.daskstack_groups())
+    async def request() -> tuple[str, int]:
+        async with woken_scheduler(choose_stack(find_stacks(env), model, stack), model) as scheduler:
+            shapes = {name: one.shape for name, one in (await scheduler.hello()).groups.items()}
             shape = worker_counts.pick_group(shapes, group, needs_gpus=gpus is not None)
             size = worker_counts.workers_for(shape, workers, cores, memory, gpus) or 0
             worker_counts.check_range(shape, size, size)
-            await scheduler.daskstack_hold(
-                owner=_OPERATOR, group=shape.name, floor=size, ceiling=size, seconds=seconds
-            )
+            await scheduler.ask(Scale(_OPERATOR, shape.name, size, size, seconds))
             return shape.name, size
 
-    name, size = asyncio.run(hold())
+    name, size = asyncio.run(request())
     until = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(time.time() + seconds))
     outcome = f"is held at {count(size, 'worker')} until {until}" if seconds else "follows its demand again"
     out.print(f"{model}/{name} {outcome}.")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from daskstack.cli.terminal import count
-from daskstack.errors import printable
-from daskstack.protocol.channel import Message
+from daskstack.errors import count, printable
+from daskstack.operations.status import StackStatus
+from daskstack.protocol.reports import GroupStatus, ModelStatus
 
 # Each figure's title, and a shorter one for narrow terminals.
 _TITLES = {
@@ -27,26 +27,24 @@ _GAP = "  "
 _INDENT = "    "
 
 
-def render(report: Message, width: int, *, everything: bool = False) -> list[Text]:
+def render(report: StackStatus, width: int, *, everything: bool = False) -> list[Text]:
     """What needs attention comes first, since `--watch` has only one screen."""
-    models: dict[str, Message] = report["models"]
-    everything = everything or sum(len(model["groups"]) for model in models.values()) <= _FEW_GROUPS
+    models = report.models
+    everything = everything or sum(len(model.groups) for model in models.values()) <= _FEW_GROUPS
     listed = sorted(
         (name for name, model in models.items() if everything or _is_busy(model)),
         key=lambda name: not _has_news(models[name]),
     )
     lines = _wrap(_title(report), width, "bold")
-    for warning in report["warnings"]:
+    for warning in report.warnings:
         lines += _wrap(f"warning: {warning}", width, "yellow")
     if listed:
-        table = _Table.fit(report["env"], {name: models[name] for name in listed}, width)
+        table = _Table.fit(report, {name: models[name] for name in listed}, width)
         lines += [Text(), table.header()]
         for name in listed:
             lines += table.rows(name, models[name], everything=everything)
     for state, heading, style in (("awake", "awake, with no workers", "green"), ("asleep", "asleep", "dim")):
-        if names := [
-            name for name, model in models.items() if model["state"] == state and name not in listed
-        ]:
+        if names := [name for name, model in models.items() if model.state == state and name not in listed]:
             lines += [Text(), Text(heading, "bold"), *(Text(row, style) for row in _columns(names, width))]
     return lines
 
@@ -58,54 +56,54 @@ def crop(lines: list[Text], height: int) -> list[Text]:
     return [*kept, Text(f"... {len(lines) - len(kept)} more lines without --watch", "dim")]
 
 
-def _title(report: Message) -> str:
-    models = report["models"].values()
-    awake = sum(model["state"] != "asleep" for model in models)
-    workers = sum(one["running"] + one["draining"] for model in models for one in model["groups"].values())
+def _title(report: StackStatus) -> str:
+    models = report.models.values()
+    awake = sum(model.state != "asleep" for model in models)
+    workers = sum(one.running + one.draining for model in models for one in model.groups.values())
     parts = [f"{awake} of {count(len(models), 'model')} awake", count(workers, "worker")]
-    if costs := [model[_PRICE] for model in models if _PRICE in model]:
+    if costs := [cost for cost in map(report.model_cost, report.models) if cost is not None]:
         parts.append(f"${sum(costs):.2f} an hour for their pods")
-    return f"{report['env']} on {report['target']}: {', '.join(parts)}"
+    return f"{report.env} on {report.target}: {', '.join(parts)}"
 
 
-def _reason(state: Message) -> str:
+def _reason(state: ModelStatus | GroupStatus) -> str:
     """A plain start shows in the figures already."""
-    return "" if state["reason"] == "starting" else str(state["reason"])
+    return "" if state.reason == "starting" else state.reason
 
 
-def _is_in_use(group: Message) -> bool:
-    return bool(group["reason"]) or any(group[key] for key in _TITLES)
+def _is_in_use(group: GroupStatus) -> bool:
+    return bool(group.reason) or any(getattr(group, key) for key in _TITLES)
 
 
-def _is_busy(model: Message) -> bool:
-    return model["state"] == "waking" or any(map(_is_in_use, model["groups"].values()))
+def _is_busy(model: ModelStatus) -> bool:
+    return model.state == "waking" or any(map(_is_in_use, model.groups.values()))
 
 
-def _has_news(model: Message) -> bool:
-    return any(map(_reason, (model, *model["groups"].values())))
+def _has_news(model: ModelStatus) -> bool:
+    return bool(_reason(model)) or any(map(_reason, model.groups.values()))
 
 
-def _label(name: str, model: Message) -> Text:
-    style = {"awake": "green", "waking": "yellow", "asleep": "dim"}[model["state"]]
+def _label(name: str, model: ModelStatus) -> Text:
+    style = {"awake": "green", "waking": "yellow", "asleep": "dim"}[model.state]
     # In words too, for terminals without colour.
-    return Text(name if model["state"] == "awake" else f"{name} ({model['state']})", style)
+    return Text(name if model.state == "awake" else f"{name} ({model.state})", style)
 
 
 @dataclass(frozen=True)
 class _Table:
     """Not Rich's own, in which a reason cannot span the row and would be folded into a sliver."""
 
-    env: str
+    report: StackStatus
     width: int
     name_width: int
     group_width: int
     titles: dict[str, str]
 
     @classmethod
-    def fit(cls, env: str, models: dict[str, Message], width: int) -> "_Table":
-        groups = [group for model in models.values() for group in model["groups"]]
+    def fit(cls, report: StackStatus, models: dict[str, ModelStatus], width: int) -> "_Table":
+        groups = [group for model in models.values() for group in model.groups]
         group_width = max(map(len, ["group", *groups]))
-        price = {_PRICE: "   $/h"} if any(_PRICE in model for model in models.values()) else {}
+        price = {_PRICE: "   $/h"} if any(report.model_cost(name) is not None for name in models) else {}
         labels = [len("model"), *(len(_label(name, model)) for name, model in models.items())]
         usual = max(length for length in labels if length <= _LONGEST_NAME)
         for length in (0, 1):
@@ -114,28 +112,30 @@ class _Table:
             if room >= usual:
                 break
         # Without room for them, all names get lines of their own.
-        return cls(env, width, usual if room >= usual else 0, group_width, titles)
+        return cls(report, width, usual if room >= usual else 0, group_width, titles)
 
     def header(self) -> Text:
         lead = "model" if self.name_width else ""
         return self._row(Text(lead), "group", map(Text, self.titles.values()), "bold")
 
-    def rows(self, name: str, model: Message, *, everything: bool) -> Iterator[Text]:
-        groups = {group: one for group, one in model["groups"].items() if everything or _is_in_use(one)}
-        lead, logs = _label(name, model), f"daskstack logs {self.env} {name}"
+    def rows(self, name: str, model: ModelStatus, *, everything: bool) -> Iterator[Text]:
+        groups = {group: one for group, one in model.groups.items() if everything or _is_in_use(one)}
+        lead, logs = _label(name, model), f"daskstack logs {self.report.env} {name}"
         if len(lead) > self.name_width or _reason(model) or not groups:
             yield lead
             yield from self._explain(_reason(model), logs)
             lead = Text()
         for group, state in groups.items():
-            yield self._row(lead, group, (self._figure(state, key) for key in self.titles))
+            yield self._row(lead, group, (self._figure(name, group, key) for key in self.titles))
             yield from self._explain(_reason(state), f"{logs} --group {group}")
             lead = Text()
 
-    @staticmethod
-    def _figure(state: Message, key: str) -> Text:
-        value = state.get(key, 0)
-        return Text(f"{value:.2f}" if key == _PRICE else str(value), "" if value else "dim")
+    def _figure(self, model: str, group: str, key: str) -> Text:
+        if key == _PRICE:
+            cost = self.report.group_cost(model, group) or 0
+            return Text(f"{cost:.2f}", "" if cost else "dim")
+        value = getattr(self.report.models[model].groups[group], key)
+        return Text(str(value), "" if value else "dim")
 
     def _row(self, lead: Text, group: str, figures: Iterator[Text], style: str = "") -> Text:
         row = Text.assemble(lead, " " * (self.name_width - len(lead)), _GAP, style=style)

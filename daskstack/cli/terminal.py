@@ -13,6 +13,7 @@ Env = Annotated[str, typer.Argument(metavar="ENV", help="The environment, as in 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name in the stack file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+Refresh = Annotated[bool, typer.Option("--refresh", help="First compare Pulumi's state with what exists.")]
 StackName = Annotated[str | None, typer.Option("--stack", help="The DaskStack, if the program has several.")]
 
 # No markup, because users' text stays text.
@@ -31,5 +32,5 @@ def require_consent(yes: bool, command: str) -> None:
         )
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def confirm(question: str) -> None:
+    typer.confirm(question, abort=True)

@@ -11,8 +11,7 @@ import pulumi
 from pulumi import dynamic
 
 from daskstack.components import pki
-from daskstack.protocol.channel import Credentials
-from daskstack.protocol.constants import certificate_name
+from daskstack.protocol.tls import Credentials, certificate_name
 from daskstack.spec import CertificatesSpec
 
 # An `up` renews the certificates once this much of their life has passed.

@@ -10,6 +10,8 @@ from daskstack.protocol.constants import CODE_ARCHIVE, PRELOAD_SCRIPT
 
 _PACKAGE = Path(daskstack.__file__).parent
 _SHIPPED = ("agent", "controller", "host", "programs", "protocol", "runtime")
+# Only the commands use these. Any change to a shipped file restarts every scheduler.
+_NOT_SHIPPED = ("testing.py", "host/files.py", "host/conda.py")
 _ENTRY_POINT = _PACKAGE / "programs/main.py"
 
 
@@ -20,7 +22,7 @@ def code_files() -> dict[str, bytes]:
         path.relative_to(_PACKAGE.parent).as_posix(): path
         for pattern in ("*.py", *(f"{folder}/**/*.py" for folder in _SHIPPED))
         for path in _PACKAGE.glob(pattern)
-        if path != _PACKAGE / "testing.py"
+        if path.relative_to(_PACKAGE).as_posix() not in _NOT_SHIPPED
     }
     archive = io.BytesIO()
     # Not compressed, because zlib's builds differ in their output.

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from daskstack.protocol.channel import Credentials
+from daskstack.protocol.tls import Credentials
 
 # The authority's certificate never changes, so renewed certificates are trusted by pods that still run.
 _AUTHORITY_FROM = datetime(2020, 1, 1, tzinfo=timezone.utc)

@@ -21,6 +21,8 @@ class SchedulerParts:
     certificate: Any
     service: pulumi.Resource | None = None
     environment: Any = None
+    # The ServiceAccount of a model that uses Google Cloud.
+    account: pulumi.Resource | None = None
 
 
 class Site(ABC):

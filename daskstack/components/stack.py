@@ -16,7 +16,7 @@ from daskstack.errors import Problem, SpecError
 from daskstack.plan import StackPlan
 from daskstack.plan.review import review
 from daskstack.protocol import constants
-from daskstack.runtime.transport.discovery import EXPORT_NAME, VERSION
+from daskstack.protocol.outputs import EXPORT_NAME, VERSION
 from daskstack.spec import PoolSpec, StackSpec
 from daskstack.spec.pools import SYSTEM_POOL
 

@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 
-from daskstack.protocol.channel import CONNECT_SECONDS, Message
+from daskstack.protocol.channel import CONNECT_SECONDS
+from daskstack.protocol.reports import ModelStatus
 
-# Name, type, help, and the figure in a group's status.
+# Name, type, help, and the field of GroupStatus.
 _GROUP_METRICS = (
     ("daskstack_demand_workers", "gauge", "Workers that the group's work calls for.", "demand"),
     ("daskstack_wanted_workers", "gauge", "Workers that the group should have.", "wanted"),
     ("daskstack_starting_workers", "gauge", "Workers that have yet to join.", "starting"),
     ("daskstack_running_workers", "gauge", "Workers that take work.", "running"),
-    ("daskstack_draining_workers", "gauge", "Workers on their way out.", "draining"),
+    ("daskstack_draining_workers", "gauge", "Workers that are being drained.", "draining"),
     ("daskstack_waiting_tasks", "gauge", "Ready tasks that have not started.", "waiting_tasks"),
     (
         "daskstack_worker_start_seconds",
@@ -30,27 +31,29 @@ _GROUP_METRICS = (
 )
 
 
-def render(models: Mapping[str, Message]) -> str:
+def render(models: Mapping[str, ModelStatus]) -> str:
     """Names need no escaping: the spec allows no quote, backslash or line break in them."""
     lines = [
         "# HELP daskstack_model_awake Whether the model has a scheduler.",
         "# TYPE daskstack_model_awake gauge",
     ]
     lines += [
-        f'daskstack_model_awake{{model="{name}"}} {int(one["state"] != "asleep")}'
+        f'daskstack_model_awake{{model="{name}"}} {int(one.state != "asleep")}'
         for name, one in models.items()
     ]
     for metric, kind, meaning, figure in _GROUP_METRICS:
         lines += [f"# HELP {metric} {meaning}", f"# TYPE {metric} {kind}"]
         lines += [
-            f'{metric}{{model="{name}",group="{group}"}} {state.get(figure, 0)}'
+            f'{metric}{{model="{name}",group="{group}"}} {getattr(state, figure)}'
             for name, model in models.items()
-            for group, state in model["groups"].items()
+            for group, state in model.groups.items()
         ]
     return "\n".join(lines) + "\n"
 
 
-async def serve(host: str | None, port: int, status: Callable[[], Mapping[str, Message]]) -> asyncio.Server:
+async def serve(
+    host: str | None, port: int, status: Callable[[], Mapping[str, ModelStatus]]
+) -> asyncio.Server:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         malformed = (OSError, EOFError, asyncio.LimitOverrunError, asyncio.TimeoutError)
         with contextlib.closing(writer), contextlib.suppress(*malformed):

@@ -2,36 +2,68 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from daskstack.protocol.constants import CLIENT, MODEL
+
+logger = logging.getLogger(__name__)
 
 LONGEST_REQUEST = 256 * 2**10
-# For each certificate. All jobs share one, and each holds a connection while it wakes a model.
-MOST_CONNECTIONS = {"client": 1000, "model": 100}
+# For each certificate and kind of request, by the certificate's role.
+MOST_CONNECTIONS = {CLIENT: 1000, MODEL: 100}
+# For each certificate, the connections that have yet to send their request.
+MOST_SILENT_CONNECTIONS = 1000
 MESSAGES_PER_SECOND = 100
 _BURST_SECONDS = 2
 
 
+class Account(NamedTuple):
+    """Jobs share their scheduler's certificate, so counting by certificate alone would lock it out."""
+
+    role: str
+    name: str
+    # The kind of request. None until it has been read.
+    op: str | None = None
+
+
+class TooManyConnectionsError(ConnectionError):
+    pass
+
+
 class Limits:
     def __init__(self) -> None:
-        self._connections: Counter[tuple[str, str]] = Counter()
-        self._booked_until: dict[tuple[str, str], float] = {}
+        self._connections: Counter[Account] = Counter()
+        self._booked_until: dict[Account, float] = {}
+        self._refused: set[Account] = set()
 
     @contextlib.contextmanager
-    def connection(self, peer: tuple[str, str]) -> Iterator[None]:
-        if self._connections[peer] >= MOST_CONNECTIONS.get(peer[0], 0):
-            raise ConnectionRefusedError(f"too many connections from {peer}")
-        self._connections[peer] += 1
+    def connection(self, account: Account) -> Iterator[None]:
+        most = MOST_SILENT_CONNECTIONS if account.op is None else MOST_CONNECTIONS.get(account.role, 0)
+        if self._connections[account] >= most:
+            if account not in self._refused:
+                logger.warning(
+                    "Refusing %s %s more than %d connections for %s", *account[:2], most, account.op
+                )
+                self._refused.add(account)
+            raise TooManyConnectionsError(
+                f"this certificate has {most} connections to the controller already"
+            )
+        self._connections[account] += 1
         try:
             yield
         finally:
-            self._connections[peer] -= 1
+            self._connections[account] -= 1
+            if not self._connections[account]:
+                self._refused.discard(account)
 
-    def delay(self, peer: tuple[str, str], now: float) -> float:
+    def delay(self, account: Account, now: float) -> float:
         """Books one message, and returns how long it must wait. A flood slows only its own sender."""
-        self._booked_until[peer] = max(self._booked_until.get(peer, now), now) + 1 / MESSAGES_PER_SECOND
-        return max(self._booked_until[peer] - now - _BURST_SECONDS, 0)
+        self._booked_until[account] = max(self._booked_until.get(account, now), now) + 1 / MESSAGES_PER_SECOND
+        return max(self._booked_until[account] - now - _BURST_SECONDS, 0)
 
-    async def pace(self, peer: tuple[str, str]) -> None:
-        await asyncio.sleep(self.delay(peer, time.monotonic()))
+    async def pace(self, account: Account) -> None:
+        await asyncio.sleep(self.delay(account, time.monotonic()))

@@ -6,11 +6,15 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
 
 from daskstack.controller.platform import Platform
-from daskstack.controller.replicas import Attention, Request, sizes
-from daskstack.protocol.channel import Channel, Message
-from daskstack.protocol.units import Unit
+from daskstack.controller.replicas import Attention, sizes
+from daskstack.loops import Backoff, supervise
+from daskstack.protocol.channel import Channel
+from daskstack.protocol.reports import SchedulerReport
+from daskstack.protocol.scheduler_controller import Demand, ScaleRequest
+from daskstack.protocol.units import Unit, UnitKind
 
 logger = logging.getLogger(__name__)
 
@@ -21,26 +25,28 @@ class Reconciler:
     def __init__(self, model: str, platform: Platform) -> None:
         self.model = model
         self.attention = Attention(absent_since=time.monotonic())
-        self.report: Message = {}
+        # Kept when the scheduler goes, for the next one.
+        self.scale_requests: list[ScaleRequest] = []
         self.worker_seconds: dict[str, float] = defaultdict(float)
         self._platform = platform
         self._scheduler: Channel | None = None
         self._listeners: set[asyncio.Event] = set()
-        self._task = asyncio.create_task(self._run())
+        self._task = supervise(f"The scaling of {model}", self._run)
 
     @property
     def units(self) -> list[Unit]:
         return self._platform.units(self.model)
 
     @property
-    def scheduler(self) -> Unit | None:
-        return next((unit for unit in self.units if not unit.declaration.shape), None)
+    def report(self) -> SchedulerReport | None:
+        """None while no scheduler is attached."""
+        return self.attention.demand.report if self.attention.demand else None
 
     def changed(self) -> None:
         for listener in self._listeners:
             listener.set()
 
-    async def changes(self, at_least_every: float | None = None) -> AsyncIterator[None]:
+    async def changes(self) -> AsyncIterator[None]:
         """Yields now, and after every change. Changes that come while the caller is busy count as one."""
         event = asyncio.Event()
         self._listeners.add(event)
@@ -48,21 +54,19 @@ class Reconciler:
             while True:
                 event.clear()
                 yield
-                with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(event.wait(), at_least_every)
+                await event.wait()
         finally:
             self._listeners.discard(event)
 
     @contextlib.contextmanager
-    def called(self) -> Iterator[None]:
-        """Keep the model awake for a client that is connecting."""
-        self.attention.callers += 1
+    def kept_awake(self) -> Iterator[None]:
+        self.attention.wakes += 1
         self.changed()
         try:
             yield
         finally:
-            self.attention.callers -= 1
-            self.attention.last_call = time.monotonic()
+            self.attention.wakes -= 1
+            self.attention.last_wake = time.monotonic()
 
     @contextlib.contextmanager
     def attached(self, channel: Channel) -> Iterator[None]:
@@ -73,14 +77,15 @@ class Reconciler:
             yield
         finally:
             if self._scheduler is channel:
-                self._scheduler, self.report, self.attention.request = None, {}, None
+                self._scheduler = self.attention.demand = None
                 self.attention.absent_since = time.monotonic()
                 self.changed()
 
-    def hear(self, request: Request, report: Message) -> None:
-        self.report = report
-        if request != self.attention.request:
-            self.attention.request = request
+    def hear(self, demand: Demand) -> None:
+        before, self.attention.demand = self.attention.demand, demand
+        self.scale_requests = demand.scale_requests
+        # The report changes all the time, and no decision depends on it.
+        if before is None or replace(before, report=demand.report) != demand:
             self.changed()
 
     def tick(self, seconds: float) -> None:
@@ -96,26 +101,24 @@ class Reconciler:
         self.changed()
 
     async def _run(self) -> None:
-        delay = 0.1
+        backoff = Backoff(0.1, _LONGEST_RETRY_SECONDS)
         async for _ in self.changes():
             try:
                 await self._apply()
-                delay = 0.1
-            except Exception as error:
-                unexpected = not isinstance(error, OSError)
-                logger.warning("%s: cannot scale, will retry: %s", self.model, error, exc_info=unexpected)
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+                backoff.reset()
+            except OSError as error:
+                logger.warning("%s: cannot scale, will retry: %s", self.model, error)
+                await backoff.wait()
                 self.changed()
 
     async def _apply(self) -> None:
         units = self.units
         wanted = sizes(units, self.attention, time.monotonic())
-        named = self.attention.request.retire if self.attention.request else frozenset()
+        named = self.attention.demand.retire if self.attention.demand else frozenset()
         changes = []
         for unit in units:
             replicas = wanted.get(unit.name, unit.replicas)
-            retire = {one.name for one in unit.live if unit.declaration.shape} & named
+            retire = {one.name for one in unit.live if unit.kind is UnitKind.WORKER} & named
             if replicas != unit.replicas or retire:
                 changes.append(self._platform.resize(unit, replicas, retire))
         for outcome in await asyncio.gather(*changes, return_exceptions=True):

@@ -1,10 +1,10 @@
 """How large each of a model's units should be. Pure."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from daskstack.protocol.constants import Shape
-from daskstack.protocol.units import Unit
+from daskstack.protocol.scheduler_controller import Demand
+from daskstack.protocol.units import Shape, Unit, scheduler_unit, worker_units
 
 # How long a model keeps its size while its scheduler is away and nobody waits for it.
 ABSENCE_SECONDS = 600
@@ -12,48 +12,39 @@ ABSENCE_SECONDS = 600
 SETTLE_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Request:
-    """A scheduler's latest word."""
-
-    workers: dict[str, int] = field(default_factory=dict)
-    retire: frozenset[str] = frozenset()
-    idle: bool = False
-
-
 @dataclass
 class Attention:
     """Who is interested in a model. A restarted controller relearns it within moments."""
 
-    request: Request | None = None
+    # The scheduler's latest. None while no scheduler is attached.
+    demand: Demand | None = None
     absent_since: float = 0
-    callers: int = 0
-    last_call: float = -math.inf
+    # The open `Wake` requests, and when the latest one ended.
+    wakes: int = 0
+    last_wake: float = -math.inf
 
 
 def should_be_awake(scheduler: Unit, shapes: list[Shape], attention: Attention, now: float) -> bool:
-    if attention.callers or math.isinf(scheduler.declaration.idle_timeout):
+    if attention.wakes or math.isinf(scheduler.declaration.idle_timeout):
         return True
     if any(shape.min for shape in shapes):
         return True
     if not scheduler.replicas:
         return False
-    if attention.request is None:
-        return now - max(attention.absent_since, attention.last_call) < ABSENCE_SECONDS
-    return not attention.request.idle or now - attention.last_call < SETTLE_SECONDS
+    if attention.demand is None:
+        return now - max(attention.absent_since, attention.last_wake) < ABSENCE_SECONDS
+    return not attention.demand.idle or now - attention.last_wake < SETTLE_SECONDS
 
 
 def sizes(units: list[Unit], attention: Attention, now: float) -> dict[str, int]:
     """The replicas for each unit, by name. Whatever a scheduler asks, the declared limits hold."""
-    groups = [(unit, unit.declaration.shape) for unit in units if unit.declaration.shape]
-    scheduler = next((unit for unit in units if not unit.declaration.shape), None)
+    groups, scheduler = worker_units(units), scheduler_unit(units)
     if scheduler is None:
-        # Half deployed, or half destroyed.
         return {}
     if not should_be_awake(scheduler, [shape for _, shape in groups], attention, now):
         return {unit.name: 0 for unit in units}
-    asked = attention.request.workers if attention.request else {}
-    abandoned = attention.request is None and now - attention.absent_since >= ABSENCE_SECONDS
+    asked = attention.demand.workers if attention.demand else {}
+    abandoned = attention.demand is None and now - attention.absent_since >= ABSENCE_SECONDS
     wanted = {scheduler.name: 1}
     for unit, shape in groups:
         count = 0 if abandoned else asked.get(shape.name, unit.replicas)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import logging
 import time
 from collections.abc import Callable
@@ -10,20 +11,33 @@ from typing import NoReturn
 
 from daskstack.controller import metrics
 from daskstack.controller.platform import Platform
-from daskstack.controller.rate_limits import LONGEST_REQUEST, Limits
+from daskstack.controller.rate_limits import LONGEST_REQUEST, Account, Limits, TooManyConnectionsError
 from daskstack.controller.reconciler import Reconciler
-from daskstack.controller.replicas import Request
-from daskstack.controller.status import model_status
-from daskstack.protocol import constants
-from daskstack.protocol.channel import CONNECT_SECONDS, Channel, Credentials, Message, first_to_end
-from daskstack.protocol.tls import follow_certificate
+from daskstack.controller.status import model_status, wake_progress
+from daskstack.loops import first_to_end, supervise
+from daskstack.protocol.channel import CONNECT_SECONDS, Channel
+from daskstack.protocol.client_controller import (
+    NO_SUCH_MODEL,
+    TOO_MANY_CONNECTIONS,
+    GetStatus,
+    Refusal,
+    StatusReport,
+    Wake,
+    WakeProgress,
+)
+from daskstack.protocol.constants import MODEL
+from daskstack.protocol.messages import MalformedError, Message, UnknownKindError
+from daskstack.protocol.reports import ModelStatus
+from daskstack.protocol.scheduler_controller import Attach, Demand, Supply
+from daskstack.protocol.tls import Credentials, certificate_name, follow_certificate
+from daskstack.protocol.units import scheduler_unit
 
 logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
 
 
-class Controller:
+class ControllerServer:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
         self._models: dict[str, Reconciler] = {}
@@ -49,13 +63,20 @@ class Controller:
         self._metrics_port = scraped.sockets[0].getsockname()[1]
         logger.info("Serving %d models on port %d", len(self._models), ports[0])
         on_ready()
-        await first_to_end(self._platform.watch(), self._tick(), follow_certificate(tls_folder, [context]))
+        loops = [
+            supervise("The platform's watch", self._platform.watch),
+            supervise("The controller's clock", self._tick),
+            follow_certificate(tls_folder, [context]),
+        ]
+        try:
+            await loops[0]  # a local stack's watch ends when its folder is removed
+        finally:
+            for loop in loops:
+                loop.cancel()
 
-    def status(self) -> dict[str, Message]:
+    def status(self) -> dict[str, ModelStatus]:
         return {
-            name: model_status(
-                model.units, model.report, model.worker_seconds, attached=model.attention.request is not None
-            )
+            name: model_status(model.units, model.report, model.worker_seconds)
             for name, model in sorted(self._models.items())
         }
 
@@ -75,56 +96,59 @@ class Controller:
                 model.tick(time.monotonic() - began)
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.TimeoutError):
+            channel = Channel(reader, writer)
             try:
-                channel = Channel(reader, writer)
-                with self._limits.connection(channel.peer):
-                    await self._limits.pace(channel.peer)
-                    await self._answer(channel, await asyncio.wait_for(channel.receive(), CONNECT_SECONDS))
-            except (OSError, asyncio.TimeoutError):
-                pass
-            except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-                logger.warning("Dropped a peer for a malformed message: %r", error)
+                with self._limits.connection(Account(*channel.peer)):
+                    request = await asyncio.wait_for(
+                        channel.receive(GetStatus, Wake, Attach), CONNECT_SECONDS
+                    )
+                await self._admit(channel, request)
+            except UnknownKindError as error:
+                await channel.send(
+                    Refusal(f"The controller does not know this request: {error}. Run `daskstack up`.")
+                )
+            except MalformedError as error:
+                logger.warning("Dropped a peer for a malformed message: %s", error)
 
-    async def _answer(self, channel: Channel, message: Message) -> None:
+    async def _admit(self, channel: Channel, request: Message) -> None:
+        account = Account(*channel.peer, request.OP)
+        try:
+            with self._limits.connection(account):
+                await self._limits.pace(account)
+                await self._answer(channel, request, account)
+        except TooManyConnectionsError as error:
+            if isinstance(request, Wake) and request.version == 1:
+                # A client of version 1 reports every refusal as "no such model".
+                await channel.send(WakeProgress("", ready=False, reason=str(error), fatal=True))
+            else:
+                await channel.send(Refusal(TOO_MANY_CONNECTIONS))
+
+    async def _answer(self, channel: Channel, request: Message, account: Account) -> None:
         self._platform.refresh()
-        operation, name = message["op"], message.get("model")
-        if operation == "status":
-            await channel.send({"models": self.status(), "metrics_port": self._metrics_port})
-        elif operation not in ("wake", "attach"):
-            await channel.send({"error": f"The controller does not know {operation!r}. Run `daskstack up`."})
-        elif name not in self._models:
-            await channel.send({"error": "no such model", "known": sorted(self._models)})
-        elif operation == "wake":
-            with self._models[name].called():
-                # The client hangs up once it has connected, or has given up.
-                await first_to_end(self._tell_progress(channel, self._models[name]), channel.receive())
-        elif channel.peer != (constants.MODEL, constants.certificate_name(name)):
-            await channel.send({"error": f"only the scheduler of {name} may scale it"})
+        if not isinstance(request, Wake | Attach):
+            await channel.send(StatusReport(self.status(), self._metrics_port))
+        elif (model := self._models.get(request.model)) is None:
+            await channel.send(Refusal(NO_SUCH_MODEL, sorted(self._models)))
+        elif isinstance(request, Wake):
+            with model.kept_awake():
+                # The client sends nothing more. It hangs up when it no longer needs the model.
+                await first_to_end(self._tell_progress(channel, model), channel.receive())
+        elif channel.peer != (MODEL, certificate_name(request.model)):
+            await channel.send(Refusal(f"only the scheduler of {request.model} may scale it"))
         else:
-            model = self._models[name]
             with model.attached(channel):
-                await first_to_end(self._tell_supply(channel, model), self._hear_demand(channel, model))
+                await first_to_end(
+                    self._tell_supply(channel, model), self._hear_demand(channel, model, account)
+                )
 
     async def _tell_progress(self, channel: Channel, model: Reconciler) -> None:
         told = None
         async for _ in model.changes():
-            if (scheduler := model.scheduler) is None:
-                await channel.send(
-                    {"error": "no such model", "known": sorted(self._models.keys() - {model.model})}
-                )
+            if (scheduler := scheduler_unit(model.units)) is None:
+                await channel.send(Refusal(NO_SUCH_MODEL, sorted(self._models.keys() - {model.model})))
                 return
-            trouble = scheduler.trouble()
-            progress = {
-                "address": scheduler.declaration.address,
-                # A scheduler that was just put to sleep stays attached until its pod ends.
-                "ready": model.attention.request is not None
-                and any(instance.name == model.report.get("instance") for instance in scheduler.live)
-                and scheduler.replicas > 0,
-                "reason": str(trouble or ""),
-                "fatal": bool(trouble and trouble.outlook == "fatal"),
-            }
-            if progress != told:
+            if (progress := wake_progress(scheduler, model.report)) != told:
                 await channel.send(progress)
                 told = progress
 
@@ -133,24 +157,13 @@ class Controller:
         async for _ in model.changes():
             if not model.units:
                 return
-            supply = {"units": [unit.to_message() for unit in model.units]}
+            # Copied, because the platform changes its units in place.
+            supply = Supply([copy.copy(unit) for unit in model.units], model.scale_requests)
             if supply != told:
                 await channel.send(supply)
                 told = supply
 
-    async def _hear_demand(self, channel: Channel, model: Reconciler) -> NoReturn:
+    async def _hear_demand(self, channel: Channel, model: Reconciler, account: Account) -> NoReturn:
         while True:
-            await self._limits.pace(channel.peer)
-            message = await channel.receive()
-            workers = {str(group): int(count) for group, count in message["workers"].items()}
-            request = Request(workers, frozenset(map(str, message["retire"])), bool(message["idle"]))
-            model.hear(request, _checked_report(message["report"]))
-
-
-def _checked_report(report: Message) -> Message:
-    """Schedulers run users' code, so what one says must not be able to break the status of all."""
-    groups = {
-        name: {key: str(value) if key == "reason" else round(value, 3) for key, value in figures.items()}
-        for name, figures in report["groups"].items()
-    }
-    return {"instance": str(report["instance"]), "clients": int(report["clients"]), "groups": groups}
+            await self._limits.pace(account)
+            model.hear(await channel.receive(Demand))

@@ -1,13 +1,12 @@
 """Stops what would delete a protected cluster. Pulumi and Google refuse only once its contents are gone."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from daskstack.deploy.pulumi_stack import PulumiStack
 from daskstack.errors import DaskStackError
 from daskstack.host.project import Project
-
-if TYPE_CHECKING:
-    from daskstack.plan import StackPlan
+from daskstack.plan import StackPlan
+from daskstack.plan.gke.names import cluster_name
 
 _CLUSTER = "daskstack:index:GkeCluster$gcp:container/cluster:Cluster"
 _UNPROTECT = "set gke.deletion_protection to false and run `daskstack up {env}`"
@@ -33,7 +32,7 @@ def check_destroy(project: Project, env: str) -> None:
         require_tools(has_credentials=is_configured or has_provider)
 
 
-def check_update(project: Project, env: str, plan: "StackPlan") -> None:
+def check_update(project: Project, env: str, plan: StackPlan) -> None:
     """Of the cluster that the stack file describes. Pulumi's own protection guards those made in code."""
     own = f"::daskstack:index:DaskStack${_CLUSTER}::{plan.id}"
     for cluster in filter(_is_protected, _clusters(project, env)):
@@ -45,9 +44,7 @@ def check_update(project: Project, env: str, plan: "StackPlan") -> None:
             )
 
 
-def _replacing_changes(made: dict[str, Any], plan: "StackPlan") -> list[str]:
-    from daskstack.plan.gke.names import cluster_name
-
+def _replacing_changes(made: dict[str, Any], plan: StackPlan) -> list[str]:
     gke = plan.spec.gke
     if plan.spec.target != "gke" or not gke.create_cluster:
         return ["target" if plan.spec.target != "gke" else "gke.create_cluster"]

@@ -1,5 +1,6 @@
 """Finding Pulumi, and running its long commands for one environment."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,9 @@ from daskstack.host.project import CACHED_PULUMI, Project, installed_pulumi
 
 # Without the Python that they depend on, which would shadow the user's.
 _PACKAGES = ("pulumi-core", "pulumi-sdk-python")
+# Pulumi has no command that lists locks. It says one of these, by backend, when it meets one.
+_LOCKED = ("currently locked", "update is currently in progress")
+_KEPT_BYTES = 2**16
 
 
 def find_pulumi() -> Path:
@@ -25,6 +30,17 @@ def find_pulumi() -> Path:
     return (
         installed_pulumi() or install_from_conda_forge(CACHED_PULUMI, _PACKAGES, _PACKAGES) / "bin" / "pulumi"
     )
+
+
+@contextlib.contextmanager
+def _deferred_interrupts() -> Iterator[list[int]]:
+    """Ctrl-C reaches Pulumi too, which needs time to record what it has done."""
+    interrupts: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 class PulumiStack:
@@ -61,33 +77,37 @@ class PulumiStack:
         if result.returncode:
             raise ToolError(f"Pulumi could not create the stack {self.env!r}: {result.stderr.strip()}")
 
-    def is_locked(self) -> bool:
-        """Only known for private state. On other backends, Pulumi's own message names the lock."""
-        return self._is_private and any(self._project.state.glob(f".pulumi/locks/*/*/{self.env}/*.json"))
-
     def forget(self) -> None:
         """Remove an empty stack from private state: its history holds the keys, and nobody else needs it."""
         if not self._is_private:
             return
         self._project.query(self.env, self._pulumi, "stack", "rm", "--yes", "--preserve-config", self._flag)
-        if self.env in self._project.private_stacks():
+        remaining = self._project.private_stacks()
+        if self.env in remaining:
             return
+        # Pulumi leaves backups of a removed stack, and has no command to delete them.
         for leftover in self._project.state.glob(f".pulumi/*/*/{self.env}.json.*"):
             leftover.unlink()
         self._drop_unused_salt()
         has_secrets = any(
             "secure:" in file.read_text() for file in self._settings.parent.glob("Pulumi.*.yaml")
         )
-        if not self._project.private_stacks() and not has_secrets:
+        if not remaining and not has_secrets:
             shutil.rmtree(self._project.state)
 
     def resources(self, *, secrets: bool = False) -> list[dict[str, Any]]:
-        state = json.loads(self.ask("stack", "export", *["--show-secrets"] * secrets))
+        flags = ["--show-secrets"] if secrets else []
+        state = json.loads(self.ask("stack", "export", *flags))
         return list((state.get("deployment") or {}).get("resources") or [])
 
     def preview_steps(self) -> list[dict[str, Any]]:
         """None at all if the preview fails: the `up` that follows tells why, in Pulumi's own words."""
-        result = self._run("preview", "--json", "--non-interactive", capture_output=True)
+        with _deferred_interrupts() as interrupts:
+            result = subprocess.run(
+                **self._invocation("preview", "--json", "--non-interactive"), capture_output=True, check=False
+            )
+        if interrupts:
+            raise KeyboardInterrupt
         try:
             return [] if result.returncode else list(json.loads(result.stdout).get("steps", []))
         except ValueError:
@@ -98,42 +118,40 @@ class PulumiStack:
         result = self._project.query(self.env, self._pulumi, *arguments, self._flag)
         if result.returncode:
             raise ToolError(
-                f"Pulumi could not read the stack {self.env!r}: {result.stderr.strip()} {self._advice()}"
+                f"Pulumi could not read the stack {self.env!r}: {result.stderr.strip()} "
+                f"{self._advice(result.stderr)}"
             )
         return result.stdout
 
     def perform(self, command: str, *flags: str, extra: dict[str, str] | None = None) -> None:
         """Run a command on this terminal, where Pulumi shows its own progress."""
-        if status := self._run(command, "--suppress-outputs", *flags, extra=extra).returncode:
-            raise ToolError(f"`pulumi {command}` ended with status {status}. {self._advice()}")
+        invocation, complaints = self._invocation(command, "--suppress-outputs", *flags, extra=extra), b""
+        with (
+            _deferred_interrupts() as interrupts,
+            subprocess.Popen(**invocation, stderr=subprocess.PIPE) as run,
+        ):
+            assert run.stderr is not None
+            while chunk := os.read(run.stderr.fileno(), _KEPT_BYTES):
+                sys.stderr.buffer.write(chunk)
+                sys.stderr.flush()
+                complaints = (complaints + chunk)[-_KEPT_BYTES:]
+        if run.returncode:
+            advice = self._advice(complaints.decode(errors="replace"))
+            raise ToolError(f"`pulumi {command}` ended with status {run.returncode}. {advice}")
+        if interrupts:
+            raise KeyboardInterrupt  # or the next run of Pulumi would follow
 
-    def _advice(self) -> str:
-        if not self.is_locked():
+    def _advice(self, complaints: str) -> str:
+        if not any(words in complaints for words in _LOCKED):
             return "Mend the cause above, and run it again."
         return (
             "Another command holds the stack's lock. Wait for it; or if it was killed, run "
             f'`eval "$(daskstack shell-env {self.env})"; pulumi cancel --stack {self.env}`.'
         )
 
-    def _run(
-        self, *arguments: str, extra: dict[str, str] | None = None, capture_output: bool = False
-    ) -> "subprocess.CompletedProcess[bytes]":
-        # Ctrl-C reaches Pulumi too, which needs time to record what it has done.
-        interrupts: list[object] = []
-        previous = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
-        try:
-            result = subprocess.run(
-                [self._pulumi, *arguments, self._flag],
-                cwd=self._project.root,
-                env=os.environ | self.variables(needs_plugins=self._needs_plugins) | (extra or {}),
-                capture_output=capture_output,
-            )
-        finally:
-            signal.signal(signal.SIGINT, previous)
-        # Or a run that Ctrl-C left without a word would be followed by the next.
-        if interrupts and (capture_output or not result.returncode):
-            raise KeyboardInterrupt
-        return result
+    def _invocation(self, *arguments: str, extra: dict[str, str] | None = None) -> dict[str, Any]:
+        variables = os.environ | self.variables(needs_plugins=self._needs_plugins) | (extra or {})
+        return {"args": [self._pulumi, *arguments, self._flag], "cwd": self._project.root, "env": variables}
 
     @property
     def _flag(self) -> str:

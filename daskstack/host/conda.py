@@ -1,29 +1,18 @@
 """Programs from conda-forge, installed into the user's cache."""
 
-import os
+import fcntl
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from daskstack.errors import ToolError
+from daskstack.host.cache import COMPLETE, cache_folder, installed
 
 _INSTALL_SECONDS = 900
-_COMPLETE = ".complete"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "daskstack"
-
-
-def installed(name: str) -> Path | None:
-    prefix = cache_folder() / name
-    return prefix if (prefix / _COMPLETE).exists() else None
 
 
 def install_from_conda_forge(name: str, specs: Sequence[str], only: Collection[str] | None = None) -> Path:
     """The prefix that holds `specs`, installed on first use. `only` leaves out all other dependencies."""
-    import fcntl  # not at the top, because jobs on Windows import this module too
-
     prefix = cache_folder() / name
     if installed(name):
         return prefix
@@ -34,10 +23,10 @@ def install_from_conda_forge(name: str, specs: Sequence[str], only: Collection[s
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not installed(name):
                 _install(prefix, specs, only)
-                (prefix / _COMPLETE).touch()
+                (prefix / COMPLETE).touch()
     except Exception as error:  # rattler's errors share no base
         raise ToolError(
-            f"Could not install {name} from conda-forge: {error or 'timed out'}\n"
+            f"Could not install {name} from conda-forge: {str(error) or 'timed out'}\n"
             "Check the network, or install it yourself and put it on PATH."
         ) from None
     return prefix

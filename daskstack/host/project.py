@@ -5,18 +5,20 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from daskstack.errors import StackNotUpError, ToolError, suggest
-from daskstack.host import conda
+from daskstack.host import cache
 from daskstack.protocol.constants import OUTPUTS_VARIABLE
 
 PRIVATE_FOLDER = ".daskstack"
 CACHED_PULUMI = "pulumi"
 
 _QUERY_SECONDS = 120
+_NO_UPDATE_CHECK = {"PULUMI_SKIP_UPDATE_CHECK": "true"}
 _PASSPHRASE_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 
 
@@ -32,8 +34,14 @@ def _project_file(folder: Path) -> Path | None:
 def installed_pulumi() -> Path | None:
     if on_path := shutil.which("pulumi"):
         return Path(on_path)
-    prefix = conda.installed(CACHED_PULUMI)
+    prefix = cache.installed(CACHED_PULUMI)
     return prefix and prefix / "bin" / "pulumi"
+
+
+def _require_pulumi() -> Path:
+    if pulumi := installed_pulumi():
+        return pulumi
+    raise ToolError(f"Reading a project's stacks needs Pulumi. Install it, or set {OUTPUTS_VARIABLE}.")
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,15 @@ class Project:
         return sorted(file.stem for file in files if not file.name.startswith("Pulumi."))
 
     def private_stacks(self) -> list[str]:
-        return sorted(file.stem for file in self.state.glob(".pulumi/stacks/*/*.json"))
+        if not self.state.exists():
+            return []
+        with tempfile.TemporaryDirectory() as scratch:
+            # Pulumi would otherwise remember the private state as the backend that the user is logged in to.
+            variables = {"PULUMI_BACKEND_URL": f"file://{self.state}", "PULUMI_CREDENTIALS_PATH": scratch}
+            result = self._capture(_require_pulumi(), ("stack", "ls", "--json", "--all"), variables)
+        if result.returncode:
+            raise ToolError(f"Pulumi could not list the stacks in {self.state}: {result.stderr.strip()}")
+        return sorted(stack["name"].rpartition("/")[2] for stack in json.loads(result.stdout))
 
     def uses_private_state(self, env: str) -> bool:
         """Where no backend is configured. A later `pulumi login` does not make a stack's state vanish."""
@@ -76,11 +92,11 @@ class Project:
             return False
         if url := os.environ.get("PULUMI_BACKEND_URL"):
             return url == f"file://{self.state}"
-        return env in self.private_stacks() or not _is_logged_in()
+        return not _is_logged_in() or env in self.private_stacks()
 
     def pulumi_variables(self, env: str, pulumi: Path) -> dict[str, str]:
         """What Pulumi needs beyond the user's own environment."""
-        variables = {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+        variables = dict(_NO_UPDATE_CHECK)
         if not shutil.which("pulumi"):
             variables["PATH"] = f"{pulumi.parent}{os.pathsep}{os.environ.get('PATH', '')}"
         if self.uses_private_state(env):
@@ -91,11 +107,16 @@ class Project:
 
     def query(self, env: str, pulumi: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
         """Run a short Pulumi command, and capture what it prints."""
+        return self._capture(pulumi, arguments, self.pulumi_variables(env, pulumi))
+
+    def _capture(
+        self, pulumi: Path, arguments: tuple[str, ...], variables: dict[str, str]
+    ) -> "subprocess.CompletedProcess[str]":
         try:
             return subprocess.run(
                 [pulumi, *arguments, "--non-interactive"],
                 cwd=self.root,
-                env=os.environ | self.pulumi_variables(env, pulumi),
+                env=os.environ | _NO_UPDATE_CHECK | variables,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
@@ -107,11 +128,9 @@ class Project:
             ) from None
 
     def stack_outputs(self, env: str) -> dict[str, Any]:
-        if self.uses_private_state(env) and env not in self.private_stacks():
+        if self.uses_private_state(env) and not self.state.exists():
             raise self.not_up(env)
-        pulumi = installed_pulumi()
-        if pulumi is None:
-            raise ToolError(f"Reading the stack {env!r} needs Pulumi. Install it, or set {OUTPUTS_VARIABLE}.")
+        pulumi = _require_pulumi()
         result = self.query(env, pulumi, "stack", "output", "--json", "--show-secrets", f"--stack={env}")
         if "no stack named" in result.stderr:
             raise self.not_up(env)
@@ -126,6 +145,7 @@ class Project:
 
 
 def _is_logged_in() -> bool:
+    """Not from `pulumi whoami`, which needs the network, and fails alike for an expired login and none."""
     if os.environ.get("PULUMI_ACCESS_TOKEN"):
         return True
     home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")

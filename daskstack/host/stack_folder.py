@@ -5,13 +5,13 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from daskstack.protocol.constants import from_fields
+from daskstack.protocol.messages import from_data
 
 CONTROLLER = "controller"
 
 
 @dataclass(frozen=True)
-class Layout:
+class StackFolder:
     root: Path
 
     @property
@@ -69,10 +69,10 @@ class Recipe:
 
     @classmethod
     def read(cls, path: Path) -> "Recipe":
-        return from_fields(cls, json.loads(path.read_text()))
+        return from_data(cls, json.loads(path.read_text()))
 
 
-def inherited_environment() -> dict[str, str]:
+def inherited_variables() -> dict[str, str]:
     """This process's variables, less Pulumi's secrets and the settings of any other Dask."""
     foreign = ("PULUMI_", "DASK_", "DASKSTACK_")
     return {name: value for name, value in os.environ.items() if not name.startswith(foreign)}

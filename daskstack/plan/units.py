@@ -3,12 +3,14 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from daskstack.plan.gke.nodes import Size, sized
 from daskstack.plan.gke.pools import PoolPlan
 from daskstack.plan.kubernetes.names import label_value, object_name
 from daskstack.plan.kubernetes.placement import Placement, on_found_pool, on_own_pool, place
-from daskstack.protocol.constants import GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, STACK_LABEL, UNIT_LABEL, Shape
+from daskstack.protocol.constants import GROUP_LABEL, MODEL_LABEL, ROLE_LABEL, STACK_LABEL, UNIT_LABEL
+from daskstack.protocol.units import Shape, UnitKind
 from daskstack.spec import CudaSpec, DashboardsSpec, GroupSpec, ModelSpec, PodSettings, StackSpec
 from daskstack.spec.pod_settings import nearest
 from daskstack.spec.pod_template import PodTemplate
@@ -29,6 +31,7 @@ _INHERITED_BY_CONTROLLER = (
 
 @dataclass(frozen=True)
 class UnitPlan:
+    kind: ClassVar[UnitKind]
     name: str
     labels: dict[str, str]
     cores: float
@@ -43,7 +46,13 @@ class UnitPlan:
 
 
 @dataclass(frozen=True)
+class ControllerPlan(UnitPlan):
+    kind = UnitKind.CONTROLLER
+
+
+@dataclass(frozen=True)
 class SchedulerPlan(UnitPlan):
+    kind = UnitKind.SCHEDULER
     env: str
     model: str
     idle_timeout: float
@@ -52,6 +61,7 @@ class SchedulerPlan(UnitPlan):
 
 @dataclass(frozen=True)
 class GroupPlan(UnitPlan):
+    kind = UnitKind.WORKER
     env: str
     model: str
     shape: Shape
@@ -114,9 +124,9 @@ class StackPlan:
         settings = nearest(PodSettings(image=DEFAULT_CONTROLLER_IMAGE, **inherited), spec)
         name = self.object_name(role="controller")
         pool = spec.pool or self.spec.scheduler.pool or self._default_pool
-        return UnitPlan(
+        return ControllerPlan(
             name=name,
-            labels=self._labels(name, "controller"),
+            labels=self._labels(name, UnitKind.CONTROLLER),
             cores=spec.cpu,
             memory=spec.memory,
             settings=settings,
@@ -133,7 +143,7 @@ class StackPlan:
         has_minimum = any(group.min for group in self.spec.groups_of(model).values())
         return SchedulerPlan(
             name=name,
-            labels=self._labels(name, "scheduler") | {MODEL_LABEL: label_value(model_name)},
+            labels=self._labels(name, UnitKind.SCHEDULER) | {MODEL_LABEL: label_value(model_name)},
             cores=spec.cpu,
             memory=spec.memory,
             settings=settings,
@@ -154,7 +164,7 @@ class StackPlan:
         owners = {MODEL_LABEL: label_value(model_name), GROUP_LABEL: label_value(group_name)}
         return GroupPlan(
             name=name,
-            labels=self._labels(name, "worker") | owners,
+            labels=self._labels(name, UnitKind.WORKER) | owners,
             cores=group.cpu,
             memory=group.memory,
             settings=settings,
@@ -186,8 +196,8 @@ class StackPlan:
         account = self.account(name, model)
         return settings.model_copy(update={"service_account": account}) if account else settings
 
-    def _labels(self, unit: str, role: str) -> dict[str, str]:
-        return {STACK_LABEL: self.id, UNIT_LABEL: unit, ROLE_LABEL: role}
+    def _labels(self, unit: str, kind: UnitKind) -> dict[str, str]:
+        return {STACK_LABEL: self.id, UNIT_LABEL: unit, ROLE_LABEL: kind.value}
 
 
 def qualified(env: str, name: str) -> str:

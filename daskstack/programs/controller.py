@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from daskstack.controller.server import Controller
+from daskstack.controller.server import ControllerServer
 from daskstack.protocol import constants
 
 
@@ -22,13 +22,15 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     (stack,) = arguments
     platform = KubernetesPlatform(Api.in_cluster(), stack)
     ports = constants.CONTROLLER_PORT, constants.METRICS_PORT
-    await Controller(platform).serve(None, ports, tls_folder, on_ready=lambda: None)
+    await ControllerServer(platform).serve(None, ports, tls_folder, on_ready=lambda: None)
 
 
 async def _on_local(tls_folder: Path, *arguments: str) -> None:
     from daskstack.controller.local.platform import LocalPlatform
-    from daskstack.host.stack_folder import Layout
+    from daskstack.host.stack_folder import StackFolder
 
     folder, port = arguments
-    layout = Layout(Path(folder))
-    await Controller(LocalPlatform(layout)).serve("127.0.0.1", (int(port), 0), tls_folder, layout.ready.touch)
+    stack_folder = StackFolder(Path(folder))
+    await ControllerServer(LocalPlatform(stack_folder)).serve(
+        "127.0.0.1", (int(port), 0), tls_folder, stack_folder.ready.touch
+    )

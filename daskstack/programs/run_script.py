@@ -7,7 +7,7 @@ import sys
 
 from daskstack.errors import DaskStackError
 from daskstack.protocol.constants import CODE_VARIABLE, MODEL_VARIABLE
-from daskstack.runtime.transport.controller_client import WAKE_SECONDS, Access
+from daskstack.runtime.transport.controller_client import WAKE_SECONDS, ControllerClient
 from daskstack.runtime.transport.discovery import own_stack
 
 
@@ -22,7 +22,7 @@ async def _run(*script_and_arguments: str) -> int:
     # First on the path, since the image's own daskstack may not match the stack's.
     path = os.pathsep.join(filter(None, (os.environ[CODE_VARIABLE], os.environ.get("PYTHONPATH"))))
     # Awake throughout, because a plain `Client()` would not wake it.
-    async with Access(own_stack()).awake(os.environ[MODEL_VARIABLE], WAKE_SECONDS):
+    async with ControllerClient(own_stack()).awake(os.environ[MODEL_VARIABLE], WAKE_SECONDS):
         variables = os.environ | {"PYTHONPATH": path}
         script = await asyncio.create_subprocess_exec(sys.executable, *script_and_arguments, env=variables)
         for number in (signal.SIGTERM, signal.SIGINT):

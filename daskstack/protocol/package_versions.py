@@ -1,4 +1,4 @@
-"""What is installed in this process, and whether two such environments can exchange pickles."""
+"""What is installed in this process, and whether two processes can exchange pickles."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 # Versions by distribution name, and Python's under "python".
-Environment = Mapping[str, str]
+Versions = Mapping[str, str]
 
 # Between any two releases before this one, Dask may have changed what clients and schedulers say.
 _DASK_STABLE_SINCE = Version("2026.1")
@@ -22,7 +22,7 @@ _IRRELEVANT = ("pip", "setuptools", "wheel", "uv", "certifi", "daskstack", "tzda
 
 
 @functools.cache
-def this_environment() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
     """From the names of folders, since reading each package's metadata would slow every start."""
     found = {"python": ".".join(map(str, sys.version_info[:3]))}
     for entry in sys.path:
@@ -42,20 +42,20 @@ class Difference:
     breaks: bool
 
 
-def differences(ours: Environment, theirs: Mapping[str, Environment]) -> list[Difference]:
+def differences(ours: Versions, theirs: Mapping[str, Versions]) -> list[Difference]:
     """Of the packages that both sides have, those that differ. The breaking ones come first."""
     found = [
         Difference(package, ours[package], place, version, _breaks(package, ours[package], version))
-        for place, environment in theirs.items()
-        for package, version in environment.items()
+        for place, versions in theirs.items()
+        for package, version in versions.items()
         if package in ours and package not in _IRRELEVANT and _differs(package, ours[package], version)
     ]
     rank = {package: index for index, package in enumerate(_FIRST)}
     return sorted(found, key=lambda one: (not one.breaks, rank.get(one.package, len(rank)), one.package))
 
 
-def matching_install(theirs: Environment) -> str:
-    """Commands that make an environment which can connect to this one."""
+def matching_install(theirs: Versions) -> str:
+    """Commands that make a virtual environment which can connect to an image with these versions."""
     pins = " ".join(shlex.quote(f"{name}=={theirs[name]}") for name in _FIRST[1:] if name in theirs)
     return f"uv venv --python {_minor(theirs['python'])} && uv pip install {pins} PATH_TO_DASKSTACK"
 

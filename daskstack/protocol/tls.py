@@ -1,29 +1,69 @@
-"""Taking up a renewed certificate without a restart."""
+"""The stack's mutual TLS: credentials, the names in certificates, and renewal without a restart."""
 
 import asyncio
 import contextlib
+import hashlib
 import logging
 import ssl
+import tempfile
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from daskstack.protocol.constants import CERT_FILE, KEY_FILE
+from daskstack.loops import supervise
+from daskstack.protocol.constants import CA_FILE, CERT_FILE, KEY_FILE
 
 logger = logging.getLogger("distributed.daskstack")
 
 _POLL_SECONDS = 2
 
 
-async def follow_certificate(folder: Path, contexts: Collection[ssl.SSLContext]) -> NoReturn:
-    """Open connections are untouched, and new ones present the new certificate."""
-    loaded = None
-    while True:
-        await asyncio.sleep(_POLL_SECONDS)
-        with contextlib.suppress(OSError):  # the kubelet may be swapping the files
-            if (current := (folder / CERT_FILE).read_bytes()) != loaded:
-                for context in contexts:
-                    context.load_cert_chain(folder / CERT_FILE, folder / KEY_FILE)
-                if loaded:
-                    logger.info("Loaded a renewed certificate")
-                loaded = current
+@dataclass(frozen=True)
+class Credentials:
+    """The stack's authority, and one certificate with its key, as PEM."""
+
+    ca: str
+    cert: str
+    key: str = field(repr=False)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Credentials":
+        return cls(*((folder / name).read_text() for name in (CA_FILE, CERT_FILE, KEY_FILE)))
+
+    def files(self) -> dict[str, str]:
+        return {CA_FILE: self.ca, CERT_FILE: self.cert, KEY_FILE: self.key}
+
+    def context(self, *, server: bool = False) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+        # Peers are known by the role in their certificate: a tunnel changes host names.
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(cadata=self.ca)
+        with tempfile.TemporaryDirectory() as folder:  # ssl reads keys from files only
+            Path(folder, KEY_FILE).write_text(self.cert + self.key)
+            context.load_cert_chain(Path(folder, KEY_FILE))
+        return context
+
+
+def certificate_name(model: str) -> str:
+    """The common name in a model's certificate, which may be 64 characters at most."""
+    return model if len(model) < 64 else hashlib.sha256(model.encode()).hexdigest()
+
+
+def follow_certificate(folder: Path, contexts: Collection[ssl.SSLContext]) -> "asyncio.Task[None]":
+    """Load each renewal into `contexts`. New connections present it, and open ones are untouched."""
+
+    async def poll() -> NoReturn:
+        loaded = None
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            with contextlib.suppress(OSError):  # the kubelet may be swapping the files
+                if (current := (folder / CERT_FILE).read_bytes()) != loaded:
+                    for context in contexts:
+                        context.load_cert_chain(folder / CERT_FILE, folder / KEY_FILE)
+                    if loaded:
+                        logger.info("Loaded a renewed certificate")
+                    loaded = current
+
+    return supervise("Certificate renewal", poll)

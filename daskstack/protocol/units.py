@@ -1,24 +1,91 @@
-"""What is running, as the controller sees it and tells it to schedulers."""
+"""Units and their instances: what a deployment declares, and what the controller sees running."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+import json
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, get_args
 
-from daskstack.protocol.constants import Declaration, from_fields
+from daskstack.protocol.messages import VERSION, MalformedError, fields_to_data, from_data
 
 OUT_OF_MEMORY = "OOMKilled"
-# Failed starts in a row, after which a crash is taken to be for good.
-CRASH_LIMIT = 3
-_LINES_OF_A_CRASH = 12
-_TRACEBACK = "Traceback (most recent call last):"
-_CHAINED = f"\n\nThe above exception was the direct cause of the following exception:\n\n{_TRACEBACK}"
 
+# From the mildest to the worst.
 Outlook = Literal[
     "progress",  # on its way: a node is being added, an image pulled
     "capacity",  # no node can be had for now
     "failing",  # broken, though it may heal
     "fatal",  # broken until somebody changes something
 ]
-_SEVERITY = ("progress", "capacity", "failing", "fatal")
+
+
+class UnitKind(Enum):
+    """The values are those of the label `daskstack/role`."""
+
+    CONTROLLER = "controller"
+    SCHEDULER = "scheduler"
+    WORKER = "worker"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A worker group: what one of its workers offers, and how the group may scale."""
+
+    name: str
+    default: bool = False
+    cores: float = 1
+    threads: int = 1
+    memory: int = 2**30
+    gpus: int = 0
+    resources: dict[str, float] = field(default_factory=dict)
+    # Dask processes in one instance. Threads and resources are those of each process.
+    processes: int = 1
+    min: int = 0
+    max: int = 10
+    idle_timeout: float = 60
+    start_timeout: float = 1200
+    drain_timeout: float = 300
+    fallback: str | None = None
+
+    @property
+    def size(self) -> tuple[int, int, float]:
+        """Orders groups from the cheapest worker to the most expensive."""
+        return self.gpus, self.memory, self.cores
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the controller is told of a unit: an annotation on its Deployment, or a part of its recipe."""
+
+    kind: UnitKind
+    model: str
+    # Of a worker group.
+    shape: Shape | None = None
+    # Of a scheduler.
+    address: str = ""
+    idle_timeout: float = math.inf
+
+    @classmethod
+    def of_scheduler(cls, model: str, address: str = "", idle_timeout: float = math.inf) -> "Declaration":
+        return cls(UnitKind.SCHEDULER, model, address=address, idle_timeout=idle_timeout)
+
+    @classmethod
+    def of_group(cls, model: str, shape: Shape) -> "Declaration":
+        return cls(UnitKind.WORKER, model, shape)
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **fields_to_data(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Declaration":
+        try:
+            data = dict(json.loads(text))
+        except (TypeError, ValueError, RecursionError):
+            raise MalformedError("a declaration must be a JSON object") from None
+        # Version 1 has no `kind`, and only its worker groups have a shape.
+        implied = UnitKind.WORKER if data.get("shape") else UnitKind.SCHEDULER
+        return from_data(cls, {"kind": implied.value, **data})
 
 
 @dataclass(frozen=True)
@@ -59,39 +126,25 @@ class Unit:
     revision: str = ""
 
     @property
+    def kind(self) -> UnitKind:
+        return self.declaration.kind
+
+    @property
     def live(self) -> list[Instance]:
         return [instance for instance in self.instances if instance.phase != "stopping"]
 
-    def trouble(self, ignoring: frozenset[str] = frozenset()) -> Trouble | None:
+    def trouble(self, ignoring: Collection[str] = ()) -> Trouble | None:
         """The worst trouble of the unit, or of any instance but those named."""
         troubles = [self.blocked, *(one.trouble for one in self.live if one.name not in ignoring)]
-        return max(filter(None, troubles), key=lambda one: _SEVERITY.index(one.outlook), default=None)
-
-    def to_message(self) -> dict[str, Any]:
-        return asdict(self) | {"declaration": self.declaration.to_json()}
-
-    @classmethod
-    def from_message(cls, data: dict[str, Any]) -> "Unit":
-        def trouble(fields: dict[str, Any] | None) -> Trouble | None:
-            return from_fields(Trouble, fields) if fields else None
-
-        return cls(
-            name=data["name"],
-            declaration=Declaration.from_json(data["declaration"]),
-            replicas=data["replicas"],
-            instances=[
-                from_fields(Instance, one | {"trouble": trouble(one["trouble"])}) for one in data["instances"]
-            ],
-            blocked=trouble(data["blocked"]),
-        )
+        return max(filter(None, troubles), key=lambda one: get_args(Outlook).index(one.outlook), default=None)
 
 
-def crash(failures: int, ending: str, log: str) -> Trouble:
-    tail = "\n".join(log.rstrip().splitlines()[-_LINES_OF_A_CRASH:])
-    # Dask's last words are "Scheduler failed to start", a whole traceback after the reason.
-    before, chained, after = log.rpartition(_CHAINED)
-    if chained and before.strip() and _TRACEBACK not in after:
-        tail += f"\nCaused by {before.splitlines()[-1]}"
-    last_lines = f" Its last lines:\n{tail}" if tail else ""
-    outlook: Outlook = "fatal" if failures >= CRASH_LIMIT else "failing"
-    return Trouble(outlook, "CrashLoopBackOff", f"the process ended with {ending}.{last_lines}")
+def scheduler_unit(units: Iterable[Unit]) -> Unit | None:
+    """None while a model is half deployed, or half destroyed."""
+    return next((unit for unit in units if unit.kind is UnitKind.SCHEDULER), None)
+
+
+def worker_units(units: Iterable[Unit]) -> list[tuple[Unit, Shape]]:
+    return [
+        (unit, shape) for unit in units if unit.kind is UnitKind.WORKER and (shape := unit.declaration.shape)
+    ]

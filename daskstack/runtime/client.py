@@ -1,25 +1,33 @@
 """`connect`: a Dask client for one model of a stack."""
 
 import asyncio
+import contextlib
 import os
 import warnings
+from collections.abc import AsyncIterator
 from typing import Any, get_args
 
 import dask.config
 from dask.utils import parse_timedelta
-from distributed import Client, Security
+from distributed import Security
 from distributed.versions import VersionMismatchWarning
 
 from daskstack.errors import ConnectError, DaskStackError, UnknownModelError, suggest
-from daskstack.protocol.channel import Credentials
-from daskstack.protocol.constants import ENVIRONMENT_TOPIC, MODEL_VARIABLE, NEWS_TOPIC
-from daskstack.runtime.client_hooks import distinct_keys, optimize_array, optimize_bag
+from daskstack.protocol.client_scheduler import NEWS_TOPIC, PACKAGES_TOPIC, InstalledPackages
+from daskstack.protocol.constants import MODEL_VARIABLE
+from daskstack.protocol.messages import from_data
+from daskstack.protocol.outputs import Outputs
+from daskstack.protocol.tls import Credentials
+from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
-from daskstack.runtime.transport.controller_client import WAKE_SECONDS, Access, say
-from daskstack.runtime.transport.discovery import Outputs, Source, choose_stack, find_stacks
+from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
+from daskstack.runtime.news import say
+from daskstack.runtime.task_keys import key_for_map, key_for_submit
+from daskstack.runtime.transport.controller_client import WAKE_SECONDS, ControllerClient
+from daskstack.runtime.transport.discovery import Source, choose_stack, find_stacks
+from daskstack.runtime.transport.scheduler_client import SchedulerClient
 from daskstack.runtime.version_check import Check, by_place, check_environments
 
-_ANSWER_SECONDS = 60
 _OPTIMIZERS = {"array_optimize": optimize_array, "bag_optimize": optimize_bag}
 _open_clients: set[str] = set()
 
@@ -72,27 +80,15 @@ def security_for(credentials: Credentials) -> Security:
     )
 
 
-def _restrictions(options: dict[str, Any]) -> object:
-    resources, workers = options.get("resources"), options.get("workers")
-    if not resources and not workers:
-        return None
-    return sorted((resources or {}).items()), sorted(
-        map(str, [workers] if isinstance(workers, str | int) else workers or ())
-    )
-
-
-class StackClient(Client):
-    """A `distributed.Client` that wakes its scheduler, and tells why its work waits.
-
-    The overridden methods are Dask's private ones: it has no public hook for connecting.
-    """
+class StackClient(HookedClient):
+    """A `distributed.Client` that wakes its scheduler, and tells why its work waits."""
 
     cluster: ModelHandle
 
     def __init__(
         self, outputs: Outputs, model: str, check: Check, wake_seconds: float, **options: Any
     ) -> None:
-        self._access, self._model, self._wake_seconds = Access(outputs), model, wake_seconds
+        self._controller, self._model, self._wake_seconds = ControllerClient(outputs), model, wake_seconds
         self._check = check
         # Our own check says the same more precisely, and is silent about what does no harm.
         warnings.filterwarnings("ignore", category=VersionMismatchWarning, module="distributed.client")
@@ -100,80 +96,61 @@ class StackClient(Client):
         # The real address is known only once the controller has answered.
         super().__init__(outputs.controller, security=security_for(outputs.credentials), **options)
 
-    def start(self, **kwargs: Any) -> None:
-        try:
-            super().start(**kwargs)
-        except BaseException:
-            self.close()  # or its thread would outlive the error
-            raise
+    def submit(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().submit(func, *args, **kwargs | {"key": key_for_submit(func, args, kwargs)})
 
-    async def _start(self, *args: Any, **kwargs: Any) -> Any:
+    def map(self, func: Any, *iterables: Any, **kwargs: Any) -> Any:
+        return super().map(func, *iterables, **kwargs | {"key": key_for_map(func, kwargs)})
+
+    @contextlib.asynccontextmanager
+    async def _connecting(self) -> AsyncIterator[str]:
         try:
-            async with self._access.awake(self._model, self._wake_seconds) as address:
+            async with self._controller.awake(self._model, self._wake_seconds) as address:
                 await self.rpc.start()
-                hello = await asyncio.wait_for(self.rpc(address).daskstack_hello(), _ANSWER_SECONDS)
-                self._check_environments(hello["environments"], self._check)
-                self._start_arg = address
-                await super()._start(*args, **kwargs)
-            self.cluster = await ModelHandle.attach(self, self._access, self._model, hello)
+                hello = await asyncio.wait_for(SchedulerClient(self.rpc(address)).hello(), ANSWER_SECONDS)
+                self._check_packages(hello.environments, self._check)
+                yield address
+            self.cluster = await ModelHandle.attach(self, self._controller, self._model, hello)
         except (OSError, asyncio.TimeoutError) as error:
-            await self._close()
             raise ConnectError(f"The scheduler of {self._model!r} is awake but silent: {error!r}") from None
-        except BaseException:
-            await self._close()
-            raise
         self._follow_news()
         _open_clients.add(self.id)
         dask.config.set({key: ours for key, ours in _OPTIMIZERS.items() if key not in dask.config.config})
-        for warning in hello["warnings"]:
+        for warning in hello.warnings:
             warnings.warn(warning, RuntimeWarning, stacklevel=1)
-        return self
 
-    def submit(self, func: Any, *args: Any, **kwargs: Any) -> Any:
-        with distinct_keys(_restrictions(kwargs)):
-            return super().submit(func, *args, **kwargs)
-
-    def map(self, func: Any, *iterables: Any, **kwargs: Any) -> Any:
-        with distinct_keys(_restrictions(kwargs)):
-            return super().map(func, *iterables, **kwargs)
-
-    async def _reconnect(self) -> None:
+    def _connection_lost(self) -> float:
         say(f"lost the scheduler of {self._model}, and the results on it; reconnecting")
-        # Dask cancels the futures first, and then tries for this long.
-        patience, self._timeout = self._timeout, self._wake_seconds
-        try:
-            await super()._reconnect()
-        finally:
-            self._timeout = patience
+        return self._wake_seconds
 
-    async def _ensure_connected(self, timeout: float | None = None) -> None:
-        if self.cluster is None:
-            await super()._ensure_connected(timeout=timeout)
-            return
+    @contextlib.asynccontextmanager
+    async def _reconnecting(self) -> AsyncIterator[None]:
         try:
-            async with self._access.awake(self._model, self._wake_seconds):
-                await super()._ensure_connected(timeout=_ANSWER_SECONDS)
+            async with self._controller.awake(self._model, self._wake_seconds):
+                yield
         except DaskStackError as error:
             say(f"cannot reconnect, so this client is closed. {error}")
-            await self._close()
-            return
+            raise
         self._follow_news()
         await self.cluster.renew_holds()
 
-    async def _close(self, *args: Any, **kwargs: Any) -> None:
+    @contextlib.asynccontextmanager
+    async def _closing(self) -> AsyncIterator[None]:
         _open_clients.discard(self.id)
         for key, ours in _OPTIMIZERS.items():
             # Any other scheduler would not understand the marks that these put in place of annotations.
             if not _open_clients and dask.config.config.get(key) is ours:
                 del dask.config.config[key]
-        await super()._close(*args, **kwargs)
-        await self._access.aclose()
+        yield
+        await self._controller.aclose()
 
     def _follow_news(self) -> None:
         self.subscribe_topic(NEWS_TOPIC, lambda event: say(event[1]))
-        # By now there is no call to raise from.
+        # A worker's packages arrive outside any call of the user's, so a mismatch can only be a warning.
         check: Check = "off" if self._check == "off" else "warn"
-        self.subscribe_topic(ENVIRONMENT_TOPIC, lambda event: self._check_environments(event[1], check))
+        self.subscribe_topic(
+            PACKAGES_TOPIC, lambda event: self._check_packages(from_data(InstalledPackages, event[1]), check)
+        )
 
-    def _check_environments(self, environments: dict[str, Any], check: Check) -> None:
-        check_environments(self._access.outputs.env, self._model, by_place(environments), check)
+    def _check_packages(self, packages: InstalledPackages, check: Check) -> None:
+        check_environments(self._controller.outputs.env, self._model, by_place(packages), check)

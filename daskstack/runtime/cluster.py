@@ -4,41 +4,48 @@ import asyncio
 import html
 import math
 from collections.abc import Callable, Coroutine, Generator
+from dataclasses import fields, replace
 from typing import Any
 
 from dask.utils import format_bytes, parse_timedelta
 from distributed.core import Status
 
-from daskstack.errors import ScaleError, WorkerStartError, WorkerTimeoutError
-from daskstack.protocol.channel import Message, split_address
-from daskstack.protocol.constants import Shape
+from daskstack.errors import ScaleError, WorkerStartError, WorkerTimeoutError, count
+from daskstack.protocol.channel import split_address
+from daskstack.protocol.client_scheduler import GetGroups, Groups, Scale, WaitForWorkers, Welcome
+from daskstack.protocol.reports import GroupReport
+from daskstack.protocol.units import Shape
 from daskstack.runtime import worker_counts
+from daskstack.runtime.news import say
 from daskstack.runtime.tables import html_table
-from daskstack.runtime.transport.controller_client import Access, say
+from daskstack.runtime.transport.controller_client import ControllerClient
+from daskstack.runtime.transport.scheduler_client import SchedulerClient
 
 _COLUMNS = ("wanted", "starting", "running", "draining", "waiting_tasks")
 
 
 class ModelHandle:
-    """What this job asks of the groups ends when its client closes.
+    """The scale requests made through it end when its client closes.
 
     With an asynchronous client, the methods that talk to the scheduler return awaitables.
     """
 
-    def __init__(self, client: Any, access: Access, model: str, groups: Message) -> None:
-        self._client, self._access, self._groups = client, access, groups
+    def __init__(self, client: Any, access: ControllerClient, model: str, groups: Groups) -> None:
+        self._client, self._groups = client, groups
+        self._scheduler = SchedulerClient(client.scheduler)
         self.name = f"{access.outputs.env}/{model}"
         self.scheduler_address: str = client.scheduler.address
         self.security = client.security
-        self._holds: dict[str, tuple[int, int]] = {}
+        self._requests: dict[str, Scale] = {}
         self._in_order = asyncio.Lock()
         self._pending: set[asyncio.Task[Any]] = set()
         self.dashboard_link = ""
 
     @classmethod
-    async def attach(cls, client: Any, access: Access, model: str, hello: Message) -> "ModelHandle":
-        handle = cls(client, access, model, hello["groups"])
-        host, port = split_address(await access.reach(hello["http"]))
+    async def attach(cls, client: Any, access: ControllerClient, model: str, hello: Welcome) -> "ModelHandle":
+        handle = cls(client, access, model, hello.groups)
+        handle._scheduler.version = hello.version
+        host, port = split_address(await access.reach(hello.http))
         handle.dashboard_link = f"http://{host}:{port}/status"
         return handle
 
@@ -62,7 +69,9 @@ class ModelHandle:
     def worker_info(self) -> dict[str, dict[str, Any]]:
         """Per group, what one worker offers, and the group's limits."""
         keys = ("cores", "threads", "memory", "gpus", "resources", "min", "max", "default")
-        return {name: {key: group["shape"][key] for key in keys} for name, group in self._groups.items()}
+        return {
+            name: {key: getattr(group.shape, key) for key in keys} for name, group in self._groups.items()
+        }
 
     def groups(self) -> Any:
         """Per group, the wanted, starting, running and draining workers, and the reason for any wait."""
@@ -80,10 +89,10 @@ class ModelHandle:
     ) -> Any:
         """Keep a group at `n` workers, or at enough for the cores, memory or GPUs given."""
         shape = worker_counts.pick_group(self._shapes, group or worker_type, needs_gpus=gpus is not None)
-        count = worker_counts.workers_for(shape, n, cores, memory, gpus)
-        if count is None:
+        number = worker_counts.workers_for(shape, n, cores, memory, gpus)
+        if number is None:
             raise ScaleError("Say how much: a number of workers, or cores, memory or gpus.")
-        return self._hold(shape, count, count)
+        return self._request(shape, number, number)
 
     def adapt(
         self,
@@ -102,7 +111,7 @@ class ModelHandle:
         floor = worker_counts.workers_for(shape, minimum, minimum_cores, minimum_memory)
         maximum = None if maximum == math.inf else maximum
         ceiling = worker_counts.workers_within(shape, maximum, maximum_cores, maximum_memory)
-        return self._hold(shape, floor or 0, shape.max if ceiling is None else ceiling)
+        return self._request(shape, floor or 0, shape.max if ceiling is None else ceiling)
 
     def wait_for_workers(
         self, n_workers: int, timeout: float | str | None = None, *, group: str | None = None
@@ -110,25 +119,27 @@ class ModelHandle:
         """Wait until a group has this many workers, or else the whole model. Starts any missing."""
         if group is not None:
             shape = worker_counts.pick_group(self._shapes, group)
-            worker_counts.check_range(shape, worker_counts.workers_for(shape, n_workers) or 0, shape.max)
+            n_workers = worker_counts.workers_for(shape, n_workers) or 0
+            worker_counts.check_range(shape, n_workers, shape.max)
         return self._run(self._wait, n_workers, group, parse_timedelta(timeout))
 
     def get_client(self) -> Any:
         return self._client
 
     def close(self, timeout: float | None = None) -> Any:
-        """Let go of what this job asked for. The stack stays."""
-        return self._run(self._release)
+        """Withdraw this client's scale requests. The stack stays."""
+        withdrawals = [replace(request, seconds=0) for request in self._requests.values()]
+        self._requests.clear()
+        return self._run(self._send, *withdrawals)
 
     async def renew_holds(self) -> None:
-        """A new scheduler knows nothing of what was asked of the old one."""
-        await self._refresh()
-        for group in list(self._holds):
-            await self._send_hold(group)
+        """Send this client's scale requests again. A new scheduler knows none of them."""
+        self._groups = (await self._scheduler.hello()).groups
+        await self._send(*self._requests.values())
 
     @property
     def _shapes(self) -> dict[str, Shape]:
-        return worker_counts.read_shapes(self._groups)
+        return {name: group.shape for name, group in self._groups.items()}
 
     def _run(self, function: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any) -> Any:
         if self.status == Status.closed:
@@ -141,46 +152,39 @@ class ModelHandle:
         task.add_done_callback(self._pending.discard)
         return task
 
-    def _hold(self, shape: Shape, floor: int, ceiling: int) -> Any:
+    def _request(self, shape: Shape, floor: int, ceiling: int) -> Any:
         worker_counts.check_range(shape, floor, ceiling)
         if ceiling < shape.min:
             say(f"{shape.name}: asked for {ceiling} workers, keeping its declared min of {shape.min}")
-        self._holds[shape.name] = (floor, ceiling)
-        return self._run(self._send_hold, shape.name)
+        self._requests[shape.name] = Scale(self._client.id, shape.name, floor, ceiling)
+        return self._run(self._send, self._requests[shape.name])
 
-    async def _send_hold(self, group: str) -> None:
+    async def _send(self, *requests: Scale) -> None:
         async with self._in_order:
-            floor, ceiling = self._holds[group]
-            hold = self._client.scheduler.daskstack_hold
-            self._groups = await hold(owner=self._client.id, group=group, floor=floor, ceiling=ceiling)
+            for request in requests:
+                self._groups = await self._scheduler.ask(request)
 
-    async def _release(self) -> None:
-        for name, shape in self._shapes.items():
-            if name in self._holds:
-                self._holds[name] = (0, shape.max)
-                await self._send_hold(name)
-
-    async def _refresh(self) -> Message:
-        self._groups = await self._client.scheduler.daskstack_groups()
+    async def _refresh(self) -> dict[str, dict[str, Any]]:
+        self._groups = await self._scheduler.ask(GetGroups())
         return {
-            name: {key: value for key, value in one.items() if key != "shape"}
-            for name, one in self._groups.items()
+            name: {field.name: getattr(group, field.name) for field in fields(GroupReport)}
+            for name, group in self._groups.items()
         }
 
-    async def _wait(self, count: int, group: str | None, seconds: float | None) -> None:
+    async def _wait(self, number: int, group: str | None, seconds: float | None) -> None:
         async with self._in_order:
             await self._refresh()
-        expected = {name: max(one["wanted"], one["running"]) for name, one in self._groups.items()}
-        counts = {group: count} if group else worker_counts.spread(self._shapes, expected, count)
-        reply = await self._client.scheduler.daskstack_wait(counts=counts, seconds=seconds)
-        self._groups = reply["groups"]
-        if reply["failure"]:
-            raise WorkerStartError(reply["failure"])
+        expected = {name: max(one.wanted, one.running) for name, one in self._groups.items()}
+        counts = {group: number} if group else worker_counts.spread(self._shapes, expected, number)
+        outcome = await self._scheduler.ask(WaitForWorkers(counts, seconds))
+        self._groups = outcome.groups
+        if outcome.failure:
+            raise WorkerStartError(outcome.failure)
         for name, wanted in counts.items():
-            if (state := self._groups[name])["running"] < wanted:
-                has = f"{state['running']} of {wanted} workers"
+            if (state := self._groups[name]).running < wanted:
                 raise WorkerTimeoutError(
-                    f"After {seconds:g} s, the group {name!r} has {has}: {state['reason']}"
+                    f"After {seconds:g} s, the group {name!r} has {state.running} of {wanted} workers: "
+                    f"{state.reason}"
                 )
 
     def __await__(self) -> Generator[Any, None, "ModelHandle"]:
@@ -197,18 +201,15 @@ class ModelHandle:
         for name, shape in self._shapes.items():
             state = self._groups[name]
             title = f"{name} (default)" if shape.default else name
-            figures = (str(state.get(column, 0)) for column in _COLUMNS)
-            rows.append(
-                [title, _size(shape), f"{shape.min} to {shape.max}", *figures, state.get("reason", "")]
-            )
+            figures = (str(getattr(state, column)) for column in _COLUMNS)
+            rows.append([title, _size(shape), f"{shape.min} to {shape.max}", *figures, state.reason])
         if not any(row[-1] for row in rows[1:]):
             rows = [row[:-1] for row in rows]
         return f"<h4>{html.escape(self.name)}</h4>{html_table(rows)}"
 
 
 def _size(shape: Shape) -> str:
-    def some(number: float, noun: str) -> str:
-        return f"{number:g} {noun}{'' if number == 1 else 's'}"
-
-    parts = [some(shape.cores, "core"), format_bytes(shape.memory).replace(".00", "")]
-    return ", ".join(parts + [some(shape.gpus, "GPU")] * bool(shape.gpus))
+    parts = [count(shape.cores, "core"), format_bytes(shape.memory).replace(".00", "")]
+    if shape.gpus:
+        parts.append(count(shape.gpus, "GPU"))
+    return ", ".join(parts)

@@ -1,18 +1,14 @@
-"""The `with on(...)` block that this thread or coroutine is in, and marking what it defines."""
+"""The `with on(...)` block that this thread or coroutine is in."""
 
 import contextlib
-import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from dask._task_spec import Task
-from dask.blockwise import Blockwise
-from dask.highlevelgraph import Layer, MaterializedLayer
-
 from daskstack.errors import RoutingError
-from daskstack.marks import Mark, Marked, marks_in
+from daskstack.marks import Mark, Marked
+from daskstack.runtime.dask_internals.task_marks import marks_in
 
 _TOKEN_LENGTH = 32
 
@@ -60,37 +56,8 @@ def suspended() -> Iterator[None]:
 
 
 def mark_function(function: Callable[..., Any], mark: Mark) -> Callable[..., Any]:
-    """A function's own decorator is nearer than any block."""
+    """A function's own decorator wins over any block."""
     return function if not callable(function) or any(marks_in(function)) else Marked(function, mark)
-
-
-def mark_layer(layer: Mapping[Any, Any], mark: Mark, is_meant: Callable[[Any], bool]) -> Mapping[Any, Any]:
-    """A copy of a graph's layer, with the mark on the tasks that are meant."""
-    if isinstance(layer, Blockwise):
-        if not is_meant(layer.output):
-            return layer
-        marked = copy.copy(layer)
-        vars(marked).pop("_cached_dict", None)
-        if not any(marks_in([argument for argument, index in layer.indices if index is None])):
-            marked.task = _mark_task(layer.task, mark)
-        return marked
-    tasks = {key: _mark_task(task, mark) if is_meant(key) else task for key, task in layer.items()}
-    if isinstance(layer, Layer):
-        return MaterializedLayer(tasks, layer.annotations, layer.collection_annotations)
-    return tasks
-
-
-def _mark_task(task: Any, mark: Mark) -> Any:
-    if any(marks_in(task)):
-        return task
-    # Subclasses are containers and a shuffle's barrier, which do no work and must stay recognisable.
-    if type(task) is Task:
-        return Task(
-            task.key, Marked(task.func, mark), *task.args, _data_producer=task.data_producer, **task.kwargs
-        )
-    if type(task) is tuple and task and callable(task[0]):
-        return (Marked(task[0], mark), *task[1:])
-    return task
 
 
 def data_frame_error(mark: Mark) -> RoutingError:

@@ -8,7 +8,8 @@ from dask.utils import format_bytes, format_time
 from distributed import Client, get_client
 
 from daskstack.errors import ConnectError
-from daskstack.protocol.constants import from_fields
+from daskstack.protocol import rpc
+from daskstack.protocol.client_scheduler import CountTasks
 from daskstack.runtime.tables import Rows, html_table, text_table
 
 
@@ -39,13 +40,14 @@ class report:
         self._client.sync(self.__aexit__)
 
     async def __aenter__(self) -> "report":
-        await self._find_client().scheduler.daskstack_usage(name=self._name, client=self._client.id)
+        client = self._find_client()
+        await rpc.call(client.scheduler, CountTasks(self._name, client.id))
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         if self._client.status == "running":
-            totals = await self._client.scheduler.daskstack_usage(name=self._name)
-            self.groups = {group: from_fields(GroupUsage, figures) for group, figures in totals.items()}
+            totals = await rpc.call(self._client.scheduler, CountTasks(self._name))
+            self.groups = {group: GroupUsage(**vars(one)) for group, one in totals.items()}
 
     def __repr__(self) -> str:
         return text_table(self._rows())

@@ -14,7 +14,8 @@ from dask.utils import parse_bytes, parse_timedelta
 from daskstack.errors import RoutingError
 from daskstack.marks import ATTRIBUTE, Guarded, Mark, Marked, check_placement
 from daskstack.protocol.constants import GROUP_VARIABLE
-from daskstack.runtime import client_hooks, on_blocks
+from daskstack.runtime import on_blocks
+from daskstack.runtime.dask_internals import patches
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,8 +38,8 @@ class on:
         groups: the groups that may run it. With several, they grow in this order.
         gpus: GPUs that each task takes for itself. Without `groups`, this chooses the group.
         memory: the same for memory, such as "70 GB".
-        fallback: where the work spills when `groups` are at their maximum and busy.
-        wait: spill also when `groups` have not delivered a wanted worker in this time.
+        fallback: the groups that take the work when `groups` are at their maximum and busy.
+        wait: use the fallback also when `groups` have not delivered a wanted worker in this time.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class on:
 
     def __call__(self, function: F) -> F:
         mark, name = self._mark, getattr(function, "__name__", "The function")
-        # Of two decorators, the outer one holds.
+        # Of two decorators, the outer one wins.
         target: Any = function.__wrapped__ if _is_our_wrapper(function) else function  # type: ignore[attr-defined]
 
         if _is_importable(target) and not inspect.iscoroutinefunction(target):
@@ -84,16 +85,13 @@ class on:
         return cast(F, wrapper)
 
     def __enter__(self) -> None:
-        client_hooks.install()
+        patches.install()
         on_blocks.enter(self._mark)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         on_blocks.leave()
-        # Data frames that were first imported inside the block had no guard on them.
-        if client_hooks.guard_data_frames() and error is None:
-            raise on_blocks.data_frame_error(self._mark)
 
 
 def _is_importable(function: object) -> bool:

@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from daskstack.errors import EnvironmentMismatchError, EnvironmentMismatchWarning, printable
+from daskstack.protocol.client_scheduler import InstalledPackages
 from daskstack.protocol.package_versions import (
     Difference,
-    Environment,
+    Versions,
     differences,
+    installed_versions,
     matching_install,
-    this_environment,
 )
 from daskstack.runtime.tables import text_table
 
@@ -25,21 +26,21 @@ def table(found: Sequence[Difference]) -> str:
     for one in found:
         places.setdefault((one.package, one.ours, one.theirs, one.breaks), []).append(one.place)
     rows = [
-        (package, ours, theirs, ", ".join(where), "breaks" * breaks)
+        (package, ours, theirs, ", ".join(where), "breaks" if breaks else "")
         for (package, ours, theirs, breaks), where in places.items()
     ]
     more = f"\n... and {len(rows) - _MOST_ROWS} more" if len(rows) > _MOST_ROWS else ""
     return printable(text_table([("package", "here", "there", "in", ""), *rows[:_MOST_ROWS]]) + more)
 
 
-def by_place(environments: Mapping[str, Any]) -> dict[str, Environment]:
+def by_place(packages: InstalledPackages) -> dict[str, Versions]:
     """From what a scheduler says of itself and its groups."""
-    own = {"the scheduler": environments["scheduler"]} if "scheduler" in environments else {}
-    return own | {f"the group {name}": one for name, one in environments["groups"].items()}
+    own: dict[str, Versions] = {"the scheduler": packages.scheduler} if packages.scheduler else {}
+    return own | {f"the group {name}": one for name, one in packages.groups.items()}
 
 
-def check_environments(env: str, model: str, theirs: Mapping[str, Environment], check: Check) -> None:
-    found = differences(this_environment(), theirs) if check != "off" else []
+def check_environments(env: str, model: str, theirs: Mapping[str, Versions], check: Check) -> None:
+    found = differences(installed_versions(), theirs) if check != "off" else []
     if check == "strict" and found and found[0].breaks:
         raise EnvironmentMismatchError(
             f"This process cannot exchange pickles with the model {model!r}:\n\n{table(found)}\n\n"

@@ -3,18 +3,13 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
 from dask.utils import parse_bytes
 
 from daskstack.errors import ScaleError, suggest
-from daskstack.protocol.constants import Shape, from_fields
+from daskstack.protocol.units import Shape
 
 Memory = str | float
-
-
-def read_shapes(groups: Mapping[str, Any]) -> dict[str, Shape]:
-    return {name: from_fields(Shape, group["shape"]) for name, group in groups.items()}
 
 
 def pick_group(shapes: Mapping[str, Shape], name: str | None, *, needs_gpus: bool = False) -> Shape:

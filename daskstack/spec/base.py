@@ -220,3 +220,9 @@ def _holder_in(annotation: Any) -> Any:
 
 def _is_section(annotation: Any) -> bool:
     return not get_args(annotation) and isinstance(annotation, type) and issubclass(annotation, Section)
+
+
+def within(path: tuple[str | int, ...], conflicts: Iterator[Conflict]) -> Iterator[Conflict]:
+    """A section's conflicts, as seen from the section that holds it at `path`."""
+    for one in conflicts:
+        yield Conflict((*path, *one.path), one.message, tuple((*path, *read) for read in one.reads))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from daskstack.spec.base import Conflict, Section
+from daskstack.spec.base import Conflict, Section, within
 from daskstack.spec.values import ObjectName, as_text, matching
 
 _REGION = r"[a-z]+-[a-z]+[0-9]+"
@@ -190,9 +190,3 @@ def zone_conflicts(zones: list[str], region: str) -> Iterator[Conflict]:
             yield Conflict(
                 ("zones", index), f"{zone} is outside the cluster's region. Name a zone of {region}."
             )
-
-
-def within(path: tuple[str | int, ...], conflicts: Iterator[Conflict]) -> Iterator[Conflict]:
-    """A section's conflicts, as seen from the section that holds it at `path`."""
-    for one in conflicts:
-        yield Conflict((*path, *one.path), one.message, tuple((*path, *read) for read in one.reads))

@@ -111,7 +111,8 @@ def _expected_kinds(pod: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, 
 def _is_named_list(items: object, *, first_may_lack_one: bool = False) -> bool:
     if not (isinstance(items, list) and items and all(isinstance(item, dict) for item in items)):
         return False
-    return all(isinstance(item.get("name"), str) for item in items[first_may_lack_one:])
+    need_names = items[1:] if first_may_lack_one else items
+    return all(isinstance(item.get("name"), str) for item in need_names)
 
 
 def _typed(value: Any, *, is_text: bool = False) -> Any:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Literal
 
 from daskstack.errors import suggest
-from daskstack.spec.base import Conflict, Section
-from daskstack.spec.gke import GkeSpec, within
+from daskstack.spec.base import Conflict, Section, within
+from daskstack.spec.gke import GkeSpec
 from daskstack.spec.pod_settings import PodSettings
 from daskstack.spec.pools import SYSTEM_POOL, PoolSpec, system_pool
 from daskstack.spec.values import DnsLabel, FiniteSeconds, Name, PositiveCount, Text, UserId

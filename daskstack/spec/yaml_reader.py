@@ -1,6 +1,6 @@
 """YAML files as plain data, with the line of every key."""
 
-import codecs
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,22 +79,13 @@ def read_documents(path: Path, shown_as: str) -> list[Document]:
     if len(raw) > MAX_BYTES:
         raise SpecError([Problem((), f"the file is over the limit of {MAX_BYTES // 2**20} MiB.", shown_as)])
     try:
-        text = raw.decode(_encoding(raw))
+        # YAML and JSON share their rule for telling UTF-8, UTF-16 and UTF-32 apart.
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         message = "this is not UTF-8 or UTF-16. Save it as UTF-8."
         raise SpecError([Problem((), message, shown_as, line)]) from None
     return _Builder(shown_as, text.lstrip("\ufeff")).build()
-
-
-def _encoding(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in raw[:2]:
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8"
 
 
 @dataclass(frozen=True, slots=True)

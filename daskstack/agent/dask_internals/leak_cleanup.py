@@ -1,6 +1,7 @@
 """Forgets what Dask would keep of every past job for as long as its scheduler lives."""
 
 import asyncio
+import logging
 import time
 from typing import Any, NoReturn
 
@@ -9,20 +10,30 @@ from dask.utils import key_split, parse_timedelta
 from distributed import Scheduler
 from distributed.scheduler import TaskGroup
 
-from daskstack.agent.dask_internals import scheduler_ops
+logger = logging.getLogger("distributed.daskstack")
 
 _LONGEST_PAUSE_SECONDS = 60
 _UNNAMED = "default"
 
 
-class History:
-    """Keeps a job's traces for as long as Dask keeps its events."""
+class LeakCleanup:
+    """Keeps a job's traces for as long as Dask keeps its events.
+
+    Not in the contract: a Dask that has changed one of these records can still run a stack.
+    """
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._kept_seconds = parse_timedelta(dask.config.get("distributed.scheduler.events-cleanup-delay"))
         self._spans: Any = scheduler.extensions.get("spans")
+        self._cleanups = [
+            self._forget_topics,
+            self._forget_in_stealing,
+            self._forget_keys,
+            self._thin_computations,
+        ]
         if self._spans:
+            self._cleanups.append(self._forget_spans)
             self._ignore_metrics_of_forgotten_spans()
 
     async def run(self) -> NoReturn:
@@ -31,34 +42,43 @@ class History:
             self.forget(time.time())
 
     def forget(self, now: float) -> None:
-        before = now - self._kept_seconds
-        self._forget_topics()
-        self._forget_in_stealing()
-        # It would fill up with 100,000 keys that are never seen again.
+        for cleanup in list(self._cleanups):
+            try:
+                cleanup(now - self._kept_seconds)
+            except Exception:
+                logger.exception("%s does not work with this Dask, and will not run again", cleanup.__name__)
+                self._cleanups.remove(cleanup)
+
+    def _forget_keys(self, before: float) -> None:
+        """The cache of `key_split` would fill up with 100,000 keys that are never seen again."""
         key_split.cache_clear()
+
+    def _thin_computations(self, before: float) -> None:
         for computation in self._scheduler.computations:
             self._thin(computation.groups, before)
-        if self._spans:
-            self._forget_spans(before)
 
-    def _forget_topics(self) -> None:
+    def _forget_topics(self, before: float) -> None:
         """Dask empties the topic of a client or worker that has left, but keeps it and its subscriptions."""
-        topics = scheduler_ops.event_topics(self._scheduler)
+        topics = self._scheduler._broker._topics
         gone = {name for name, topic in topics.items() if not topic.events and not topic.subscribers}
         for name in gone:
             del topics[name]
         for topic in topics.values():
             topic.subscribers -= gone
 
-    def _forget_in_stealing(self) -> None:
-        """It keeps workers that have left, and tasks, with their arguments, of kinds that never succeed."""
+    def _forget_in_stealing(self, before: float) -> None:
+        """Work stealing keeps workers that have left, and tasks of kinds that never succeed."""
         scheduler = self._scheduler
         for name in ("in_flight_occupancy", "in_flight_tasks"):
-            by_worker = scheduler_ops.stealing_records(scheduler, name)
+            by_worker = self._stealing_records(name)
             for worker in [one for one in by_worker if scheduler.workers.get(one.address) is not one]:
                 del by_worker[worker]
-        for tasks in scheduler_ops.stealing_records(scheduler, "unknown_durations").values():
+        for tasks in self._stealing_records("unknown_durations").values():
             tasks -= {task for task in tasks if task.state == "forgotten"}
+
+    def _stealing_records(self, name: str) -> dict[Any, Any]:
+        """Older Dasks keep some of these on the scheduler."""
+        return getattr(self._scheduler.extensions.get("stealing"), name, getattr(self._scheduler, name, {}))
 
     def _forget_spans(self, before: float) -> None:
         """Dask opens an unnamed span whenever work reaches an idle scheduler. Named ones are the user's."""

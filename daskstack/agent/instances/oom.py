@@ -1,53 +1,58 @@
 """Tells users when a worker was killed for memory, which Dask sees only as a lost connection."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from dask.utils import format_bytes
 from distributed import KilledWorker
 
-from daskstack.agent.instances.registry import Fleet, group_of
+from daskstack.agent.instances.record import InstanceRecord
+from daskstack.agent.instances.registry import Registry, group_of
 from daskstack.errors import OutOfMemoryError
 from daskstack.protocol.units import OUT_OF_MEMORY
 
-# The platform names the cause of a death later than Dask gives up on the task, so go by recent ones.
-_RECENT_SECONDS = 600
 
+class OomTracker:
+    """Dask gives up on a task before its last worker's cause of death is known, so the one before decides."""
 
-class Crashes:
-    def __init__(self, fleet: Fleet, tell: Callable[[str], None]) -> None:
-        self._fleet, self._tell = fleet, tell
-        self._restarts: dict[str, int] = {}
-        self._last_out_of_memory: dict[str, float] = {}
+    def __init__(self, registry: Registry, tell: Callable[[str], None]) -> None:
+        self._registry, self._tell = registry, tell
+        # Tasks whose latest explained death was for memory.
+        self._suspects: set[Any] = set()
 
-    def follow_platform(self) -> None:
-        before, self._restarts = self._restarts, {}
-        for group, unit in self._fleet.units.items():
-            for instance in unit.instances:
-                self._restarts[instance.name] = instance.restarts
-                if instance.restarts <= before.get(instance.name, instance.restarts):
-                    continue
-                if instance.last_exit == OUT_OF_MEMORY:
-                    self._last_out_of_memory[group] = time.monotonic()
-                    self._tell(f"{group}: {instance.name} ran out of memory. {self._advice(group)}")
-                else:
-                    self._last_out_of_memory.pop(group, None)
+    def worker_died(self, record: InstanceRecord, keys: Iterable[Any]) -> None:
+        record.tasks_at_death = frozenset(keys)
+        self._attribute(record)
+
+    def instance_ended(self, record: InstanceRecord, cause: str) -> None:
+        if cause == OUT_OF_MEMORY:
+            self._tell(f"{record.group}: {record.name} ran out of memory. {self._advice(record.group)}")
+        record.cause_of_death = cause
+        self._attribute(record)
+
+    def forget(self, key: Any) -> None:
+        self._suspects.discard(key)
 
     def explain(self, error: Exception) -> Exception:
-        group = group_of(error.last_worker) if isinstance(error, KilledWorker) else None
-        if (
-            not isinstance(error, KilledWorker)
-            or group not in self._last_out_of_memory.keys() & self._fleet.shapes
-        ):
+        if not isinstance(error, KilledWorker) or error.task not in self._suspects:
             return error
-        assert group is not None
-        if time.monotonic() - self._last_out_of_memory[group] > _RECENT_SECONDS:
+        group = group_of(error.last_worker)
+        if group is None or group not in self._registry.shapes:
             return error
         return OutOfMemoryError(
             f"The task {error.task!r} was on {error.allowed_failures + 1} workers of the group {group!r} "
             f"when they died, out of memory. {self._advice(group)}"
         )
 
+    def _attribute(self, record: InstanceRecord) -> None:
+        if record.tasks_at_death is None or record.cause_of_death is None:
+            return
+        if record.cause_of_death == OUT_OF_MEMORY:
+            self._suspects |= record.tasks_at_death
+        else:
+            self._suspects -= record.tasks_at_death
+        record.tasks_at_death = record.cause_of_death = None
+
     def _advice(self, group: str) -> str:
-        limit = format_bytes(self._fleet.shapes[group].memory)
+        limit = format_bytes(self._registry.shapes[group].memory)
         return f"The group's limit is {limit}: raise its memory, or send the task to a larger group."

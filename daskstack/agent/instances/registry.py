@@ -1,15 +1,29 @@
-"""A model's groups, and the workers that have joined each."""
+"""A model's groups, their workers, and a record of each instance."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from distributed.scheduler import WorkerState
 
-from daskstack.protocol.constants import Shape
-from daskstack.protocol.units import Trouble, Unit
+from daskstack.agent.instances.record import InstanceRecord, State
+from daskstack.protocol.messages import from_data
+from daskstack.protocol.scheduler_worker import INTRODUCTION, Introduction
+from daskstack.protocol.units import Shape, Trouble, Unit, worker_units
 
-# The key under which a worker introduces itself.
-INTRODUCTION = "daskstack"
+DELETED = "Deleted"
+
+_ON_JOINING = {
+    State.STARTING: State.SERVING,
+    State.RESTARTING: State.SERVING,
+    # The controller may be deleting the pod already, so the newcomer must not keep any work.
+    State.DRAINED: State.TERMINATING,
+}
+_ON_LAST_LEAVING = {
+    State.SERVING: State.RESTARTING,
+    State.DRAINING: State.RESTARTING,
+    State.RESUMING: State.RESTARTING,
+    State.TERMINATING: State.DRAINED,
+}
 
 
 def group_of(worker: WorkerState) -> str | None:
@@ -17,70 +31,94 @@ def group_of(worker: WorkerState) -> str | None:
     return worker.extra.get(INTRODUCTION, {}).get("group")  # type: ignore[no-any-return]
 
 
-def instance_of(worker: WorkerState) -> str:
-    return worker.extra.get(INTRODUCTION, {}).get("instance", worker.address)  # type: ignore[no-any-return]
+def introduction_of(worker: WorkerState) -> Introduction | None:
+    return from_data(Introduction, worker.extra[INTRODUCTION]) if INTRODUCTION in worker.extra else None
 
 
-def gpu_fault_of(worker: WorkerState) -> str | None:
-    return worker.extra.get(INTRODUCTION, {}).get("gpu_fault")  # type: ignore[no-any-return]
-
-
-def marker_resource(group: str) -> str:
-    """What a group's workers advertise where Dask's private hooks cannot be used."""
-    return f"group:{group}"
-
-
-class Fleet:
-    """Scaling counts instances, not Dask workers: a pod with several GPUs holds a process for each."""
+class Registry:
+    """Scaling counts instances, not Dask workers: a pod with several GPUs holds a worker for each."""
 
     def __init__(self) -> None:
         self.shapes: dict[str, Shape] = {}
         self.units: dict[str, Unit] = {}
         self.default: str | None = None
-        self.environments: dict[str, dict[str, str]] = {}
+        # The versions of the packages that each group's latest worker had.
+        self.packages: dict[str, dict[str, str]] = {}
         self.workers: dict[str | None, set[WorkerState]] = defaultdict(set)
-        self.instances: dict[str | None, dict[str, list[WorkerState]]] = defaultdict(dict)
-        # Instances that have joined at some time: when one of these crashes, its image is not to blame.
-        self.proven: set[str] = set()
+        self._records: dict[str, InstanceRecord] = {}
+        self._by_address: dict[str, tuple[WorkerState, InstanceRecord | None]] = {}
 
-    def learn_environment(self, worker: WorkerState) -> bool:
-        """Returns whether a joining worker has something other installed than its group had."""
-        # Taken out, or it would be part of every `scheduler_info`.
-        group, environment = group_of(worker), worker.extra.get(INTRODUCTION, {}).pop("environment", None)
-        if group is None or environment in (None, self.environments.get(group)):
-            return False
-        self.environments[group] = environment
-        return True
+    def records(self, group: str | None = None, *states: State) -> list[InstanceRecord]:
+        """Those of one group or of all, in any of `states` or in any state."""
+        return [
+            record
+            for record in self._records.values()
+            if group in (None, record.group) and (not states or record.state in states)
+        ]
 
-    def declare(self, units: Iterable[Unit]) -> bool:
-        """Take the controller's latest view. Returns whether any shape changed."""
-        groups = [(unit.declaration.shape, unit) for unit in units if unit.declaration.shape]
-        before = self.shapes
-        self.shapes = {shape.name: shape for shape, _ in groups}
-        self.units = {shape.name: unit for shape, unit in groups}
-        self.default = next((shape.name for shape, _ in groups if shape.default), None)
-        existing = {instance.name for _, unit in groups for instance in unit.instances}
-        self.proven &= existing | {name for joined in self.instances.values() for name in joined}
-        return self.shapes != before
+    def serving(self, group: str) -> list[InstanceRecord]:
+        return self.records(group, State.SERVING)
 
-    def add(self, worker: WorkerState) -> None:
-        group = group_of(worker)
-        self.workers[group].add(worker)
-        self.instances[group].setdefault(instance_of(worker), []).append(worker)
-        self.proven.add(instance_of(worker))
+    def joined(self, group: str | None = None) -> list[InstanceRecord]:
+        return [record for record in self.records(group) if record.workers]
 
-    def remove(self, address: str) -> WorkerState | None:
-        worker = next(
-            (one for group in self.workers.values() for one in group if one.address == address), None
-        )
-        if worker:
-            group, instance = group_of(worker), instance_of(worker)
-            self.workers[group].remove(worker)
-            self.instances[group][instance].remove(worker)
-            if not self.instances[group][instance]:
-                del self.instances[group][instance]
-        return worker
+    def record_at(self, address: str) -> InstanceRecord | None:
+        return self._by_address[address][1] if address in self._by_address else None
 
     def trouble(self, group: str) -> Trouble | None:
-        """Why the group's new workers are not here yet."""
-        return self.units[group].trouble(ignoring=frozenset(self.proven))
+        """Why the group's new workers are not here yet. A crash after joining is no failure to start."""
+        started = {record.name for record in self.records(group) if record.state is not State.STARTING}
+        return self.units[group].trouble(ignoring=started)
+
+    def update(self, units: Iterable[Unit]) -> list[tuple[InstanceRecord, str]]:
+        """Take the controller's latest view. Returns the instances that have ended since, each with why."""
+        groups = worker_units(units)
+        self.shapes = {shape.name: shape for _, shape in groups}
+        self.units = {shape.name: unit for unit, shape in groups}
+        self.default = next((shape.name for _, shape in groups if shape.default), None)
+        pods = {pod.name: (pod, shape.name) for unit, shape in groups for pod in unit.instances}
+        for name, (_, group) in pods.items():
+            self._record(name, group)
+        ended = []
+        for record in self.records():
+            before, record.pod = record.pod, pods[record.name][0] if record.name in pods else None
+            if before and record.pod is None:
+                ended.append((record, DELETED))
+            elif before and record.pod and record.pod.restarts > before.restarts:
+                ended.append((record, record.pod.last_exit))
+            self._forget_if_gone(record)
+        return ended
+
+    def add(self, worker: WorkerState) -> InstanceRecord | None:
+        self.workers[group_of(worker)].add(worker)
+        record = None
+        if introduction := introduction_of(worker):
+            # Taken out, or the packages would be part of every `scheduler_info`.
+            worker.extra[INTRODUCTION].pop("environment", None)
+            self.packages[introduction.group] = introduction.environment
+            record = self._record(introduction.instance, introduction.group)
+            record.workers.append(worker)
+            record.state = _ON_JOINING.get(record.state, record.state)
+            record.version, record.stop, record.cause_of_death = introduction.version, None, None
+        self._by_address[worker.address] = worker, record
+        return record
+
+    def remove(self, address: str) -> None:
+        if address not in self._by_address:
+            return
+        worker, record = self._by_address.pop(address)
+        self.workers[group_of(worker)].remove(worker)
+        if record:
+            record.workers.remove(worker)
+            if not record.workers:
+                record.state = _ON_LAST_LEAVING.get(record.state, record.state)
+            self._forget_if_gone(record)
+
+    def _record(self, name: str, group: str) -> InstanceRecord:
+        if name not in self._records:
+            self._records[name] = InstanceRecord(name, group)
+        return self._records[name]
+
+    def _forget_if_gone(self, record: InstanceRecord) -> None:
+        if record.pod is None and not record.workers:
+            del self._records[record.name]

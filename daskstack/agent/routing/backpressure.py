@@ -1,7 +1,7 @@
-"""Holds loaders back while a slower group has a pile of their results to get through.
+"""Throttles loaders while a slower group has a backlog of their results to get through.
 
-Only the first tasks of a chain are ever held, and only while a consumer that is ready has yet to
-run. No consumer is held, so every hold ends.
+A loader is the first task of a chain, and a consumer is a task with an input from another group. Loaders
+are throttled only while a ready consumer has yet to run. No consumer is throttled, so nothing deadlocks.
 """
 
 import asyncio
@@ -13,10 +13,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from distributed import Scheduler
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskState, WorkerState
 
 from daskstack.agent.dask_internals import scheduler_ops
-from daskstack.agent.instances.registry import Fleet
+from daskstack.agent.instances.registry import Registry
+from daskstack.agent.routing.routes import Route
 
 # A consuming worker may have this much input, or what it is running and the next task's if that is more.
 BUDGET_BYTES = 8 * 2**20
@@ -27,28 +28,37 @@ _READY = ("no-worker", "queued", "processing")
 
 
 @dataclass
-class _Line:
+class _Queue:
     """The loaders of one group that feed the same other groups."""
 
     group: str
     feeds: frozenset[str]
-    held: list[tuple[tuple[float, ...], int, TaskState]] = field(default_factory=list)
+    throttled: list[tuple[tuple[float, ...], int, TaskState]] = field(default_factory=list)
     admitted: int = 0
 
 
 class Backpressure:
+    """Each task counts towards the first group of its route, whichever group ends up running it."""
+
     def __init__(
-        self, scheduler: Scheduler, fleet: Fleet, group_of: Callable[[TaskState], str | None]
+        self,
+        scheduler: Scheduler,
+        registry: Registry,
+        route_of: Callable[[TaskState], Route],
+        open_groups: Callable[[Route], tuple[str, ...]],
     ) -> None:
-        self._scheduler, self._fleet, self._group_of = scheduler, fleet, group_of
-        self._lines: dict[tuple[str, frozenset[str]], _Line] = {}
-        self.loaders: dict[TaskState, _Line] = {}
+        self._scheduler, self._registry = scheduler, registry
+        self._route_of, self._open_groups = route_of, open_groups
+        # The routes of loaders and consumers, by their first group.
+        self._routes: dict[str, set[Route]] = {}
+        self._queues: dict[tuple[str, frozenset[str]], _Queue] = {}
+        self.loaders: dict[TaskState, _Queue] = {}
         self._admitted: set[TaskState] = set()
-        # Tasks with an input from another group, and of those that are ready, their inputs' bytes.
         self.consumers: dict[TaskState, str] = {}
-        self._pile: dict[TaskState, int] = {}
-        self._pile_bytes: Counter[str] = Counter()
-        self._pile_tasks: Counter[str] = Counter()
+        # The consumers that are ready, each with the bytes of its inputs.
+        self._backlog: dict[TaskState, int] = {}
+        self._backlog_bytes: Counter[str] = Counter()
+        self._backlog_tasks: Counter[str] = Counter()
         self._order = itertools.count()
         self._is_release_due = False
 
@@ -57,8 +67,8 @@ class Backpressure:
         return bool(self.loaders or self.consumers)
 
     def watch(self, tasks: Collection[TaskState]) -> None:
-        """Find the seams between groups in a new graph, and the loaders above them."""
-        groups = {task: self._group_of(task) for task in tasks}
+        """Find a new graph's consumers, and the loaders that feed them."""
+        groups = {task: next(iter(self._route_of(task).groups), None) for task in tasks}
         consumers = {
             task: group
             for task, group in groups.items()
@@ -67,18 +77,23 @@ class Backpressure:
         loaders = _first_in_chains(consumers, groups)
         if len(loaders) < _FEWEST_LOADERS:
             return
+        if not self.is_active:
+            self._routes.clear()
+        for task in (*loaders, *consumers):
+            if group := groups[task]:
+                self._routes.setdefault(group, set()).add(self._route_of(task))
         self.consumers |= consumers
         feeds = frozenset(consumers.values())
         for task in loaders:
             if group := groups[task]:
-                self.loaders[task] = self._lines.setdefault((group, feeds), _Line(group, feeds))
+                self.loaders[task] = self._queues.setdefault((group, feeds), _Queue(group, feeds))
 
-    def holds(self, task: TaskState) -> bool:
+    def is_throttled(self, task: TaskState) -> bool:
         return bool(self.loaders) and task in self.loaders and task not in self._admitted
 
-    def holds_for_others(self, task: TaskState) -> bool:
+    def waits_for_consumers(self, task: TaskState) -> bool:
         """Whether more workers of the task's own group would not start it any sooner."""
-        return self.holds(task) and any(map(self._is_congested, self.loaders[task].feeds))
+        return self.is_throttled(task) and any(map(self._is_congested, self.loaders[task].feeds))
 
     def transition(self, task: TaskState, finish: str) -> None:
         if task in self.consumers:
@@ -86,12 +101,14 @@ class Backpressure:
         elif task not in self.loaders:
             return
         elif finish == "no-worker" and task not in self._admitted:
-            heapq.heappush(self.loaders[task].held, (scheduler_ops.priority(task), next(self._order), task))
+            heapq.heappush(
+                self.loaders[task].throttled, (scheduler_ops.priority(task), next(self._order), task)
+            )
         elif finish not in (*_READY, "waiting"):
-            line = self.loaders.pop(task)
+            queue = self.loaders.pop(task)
             if task in self._admitted:
                 self._admitted.remove(task)
-                line.admitted -= 1
+                queue.admitted -= 1
         if not self._is_release_due and finish not in ("waiting", "processing"):
             self._is_release_due = True
             asyncio.get_running_loop().call_soon(self.release)
@@ -99,42 +116,47 @@ class Backpressure:
     def release(self) -> None:
         self._is_release_due = False
         released = []
-        for key, line in list(self._lines.items()):
-            threads = sum(worker.nthreads for worker in self._fleet.workers[line.group])
+        for key, queue in list(self._queues.items()):
+            threads = sum(worker.nthreads for worker in self._workers(queue.group))
             # As in Dask's own queue: a little more than can run, so that no thread waits for a round trip.
-            slots = max(math.ceil(1.1 * threads), 2) if not any(map(self._is_congested, line.feeds)) else 0
-            while line.held and line.admitted < slots:
-                task = heapq.heappop(line.held)[-1]
+            slots = max(math.ceil(1.1 * threads), 2) if not any(map(self._is_congested, queue.feeds)) else 0
+            while queue.throttled and queue.admitted < slots:
+                task = heapq.heappop(queue.throttled)[-1]
                 if (
-                    self.loaders.get(task) is line
+                    self.loaders.get(task) is queue
                     and task.state == "no-worker"
                     and task not in self._admitted
                 ):
                     self._admitted.add(task)
-                    line.admitted += 1
+                    queue.admitted += 1
                     released.append(task)
             if not self.loaders:
-                del self._lines[key]
+                del self._queues[key]
         scheduler_ops.place(self._scheduler, released)
 
     def _consumer_moved(self, task: TaskState, finish: str) -> None:
         group = self.consumers[task]
-        if finish in _READY and task not in self._pile:
-            # An input that many tasks share is no part of the pile.
-            self._pile[task] = sum(source.nbytes // len(source.dependents) for source in task.dependencies)
-            self._pile_bytes[group] += self._pile[task]
-            self._pile_tasks[group] += 1
-        elif finish not in _READY and task in self._pile:
-            self._pile_bytes[group] -= self._pile.pop(task)
-            self._pile_tasks[group] -= 1
+        if finish in _READY and task not in self._backlog:
+            # An input that many tasks share is no part of the backlog.
+            self._backlog[task] = sum(source.nbytes // len(source.dependents) for source in task.dependencies)
+            self._backlog_bytes[group] += self._backlog[task]
+            self._backlog_tasks[group] += 1
+        elif finish not in _READY and task in self._backlog:
+            self._backlog_bytes[group] -= self._backlog.pop(task)
+            self._backlog_tasks[group] -= 1
         if finish in ("memory", "erred", "forgotten"):
             del self.consumers[task]
 
+    def _workers(self, group: str) -> list[WorkerState]:
+        """Those that may run the group's loaders or consumers just now, a fallback's included."""
+        groups = {name for route in self._routes.get(group, ()) for name in self._open_groups(route)}
+        return [worker for name in groups for worker in self._registry.workers[name]]
+
     def _is_congested(self, group: str) -> bool:
-        workers = self._fleet.workers[group]
+        workers = self._workers(group)
         threads = sum(worker.nthreads for worker in workers)
-        has_enough_to_do = self._pile_tasks[group] > max(threads + len(workers), 2)
-        return has_enough_to_do and self._pile_bytes[group] > BUDGET_BYTES * max(len(workers), 1)
+        has_enough_to_do = self._backlog_tasks[group] > max(threads + len(workers), 2)
+        return has_enough_to_do and self._backlog_bytes[group] > BUDGET_BYTES * max(len(workers), 1)
 
 
 def _first_in_chains(consumers: Collection[TaskState], new: Collection[TaskState]) -> list[TaskState]:
@@ -147,7 +169,7 @@ def _first_in_chains(consumers: Collection[TaskState], new: Collection[TaskState
         if (task := pending.pop()) not in seen:
             seen.add(task)
             pending += (inputs := own_inputs(task))
-            # Holding back a result that the user keeps anyway would save nothing.
+            # Throttling a result that the user keeps anyway would save nothing.
             if not inputs and not task.who_wants and not task.actor:
                 first.append(task)
     return first

@@ -10,19 +10,19 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from daskstack.agent.dask_internals import scheduler_ops
-from daskstack.agent.instances.registry import Fleet, group_of
+from daskstack.agent.instances.registry import Registry, group_of
 from daskstack.agent.routing import routes
 from daskstack.agent.routing.router import Router
 
 _FULL = 1 + 1e-6
 
 
-def rebalance(scheduler: Scheduler, fleet: Fleet, router: Router) -> None:
+def rebalance(scheduler: Scheduler, registry: Registry, router: Router) -> None:
     if len(scheduler.workers) < 2 or not router.has_routed_tasks:
         return
 
     def share(task: TaskState, worker: WorkerState) -> float:
-        shape = fleet.shapes.get(group_of(worker) or "")
+        shape = registry.shapes.get(group_of(worker) or "")
         return (
             routes.share(router.route(task).resources, shape) * shape.processes
             if shape
@@ -36,7 +36,7 @@ def rebalance(scheduler: Scheduler, fleet: Fleet, router: Router) -> None:
     stuck: list[TaskState] = []
     for worker in scheduler.workers.values():
         if len(worker.processing) > 2 * worker.nthreads + len(scheduler.workers):
-            used[worker] = _FULL  # a backlog that Dask sees too
+            used[worker] = _FULL  # Dask's own stealing sees a backlog this long
             continue
         tasks = (task for task in worker.processing - worker.long_running if task not in moving)
         for task in sorted(
@@ -46,7 +46,7 @@ def rebalance(scheduler: Scheduler, fleet: Fleet, router: Router) -> None:
             if used[worker] > _FULL and task not in worker.executing and router.is_routed(task):
                 stuck.append(task)
     for task in sorted(stuck, key=scheduler_ops.priority):
-        allowed = scheduler.valid_workers(task) or ()
+        allowed = scheduler_ops.valid_workers(scheduler, task)
         free = [worker for worker in allowed if used[worker] + share(task, worker) <= _FULL]
         if (
             free

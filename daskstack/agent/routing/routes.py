@@ -1,4 +1,4 @@
-"""From what a task asks for to the groups that may run it. Pure."""
+"""From what a task requires to the groups that may run it. Pure."""
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
@@ -7,13 +7,13 @@ from typing import NamedTuple
 from dask.utils import format_bytes
 
 from daskstack.errors import suggest
-from daskstack.protocol.constants import Shape
+from daskstack.protocol.units import Shape
 
 Resources = tuple[tuple[str, float], ...]
 
 
-class Ask(NamedTuple):
-    """What a task asks for. `on`, and Dask's `resources` and `workers`, all come down to this."""
+class Requirements(NamedTuple):
+    """What a task requires. `on`, and Dask's `resources` and `workers`, all come down to this."""
 
     groups: tuple[str, ...] = ()
     resources: Resources = ()
@@ -22,7 +22,8 @@ class Ask(NamedTuple):
     wait: float | None = None
     # Real workers that were named beside the groups.
     workers: frozenset[str] = frozenset()
-    conflict: str = ""
+    # Why the requirements contradict each other.
+    conflict: str | None = None
 
 
 class Route(NamedTuple):
@@ -34,38 +35,44 @@ class Route(NamedTuple):
     wait: float | None = None
     workers: frozenset[str] = frozenset()
     # Why no group may.
-    refusal: str = ""
+    refusal: str | None = None
 
 
-def choose(ask: Ask, shapes: Mapping[str, Shape]) -> Route:
+def choose(required: Requirements, shapes: Mapping[str, Shape]) -> Route:
     def refuse(reason: str) -> Route:
         return Route(refusal=f"{reason}\n{describe(shapes.values())}")
 
-    if ask.conflict:
-        return refuse(ask.conflict)
-    for name in (*ask.groups, *ask.fallback):
+    if required.conflict:
+        return refuse(required.conflict)
+    for name in (*required.groups, *required.fallback):
         if name not in shapes:
             return refuse(f"This model has no group {name!r}. {suggest(name, shapes)}")
-    candidates = [shapes[name] for name in ask.groups] or sorted(shapes.values(), key=_preference)
-    if not ask.groups and not ask.resources:
+    candidates = [shapes[name] for name in required.groups] or sorted(shapes.values(), key=_preference)
+    if not required.groups and not required.resources:
         candidates = [shape for shape in candidates if shape.default]
-    fitting = [shape for shape in candidates if fits(ask.resources, shape)]
+    fitting = [shape for shape in candidates if fits(required.resources, shape)]
     if not fitting:
-        return refuse(_why_nothing_fits(ask, candidates, shapes.values()))
-    if not ask.groups:
+        return refuse(_why_nothing_fits(required, candidates, shapes.values()))
+    if not required.groups:
         # A GPU group, unless it is the default, takes only what no other group could hold.
         fitting = [shape for shape in fitting if shape.default or not shape.gpus] or fitting
     groups = tuple(shape.name for shape in fitting if shape.max)
     fallback = tuple(
         name
-        for name in ask.fallback
-        if name not in groups and shapes[name].max and fits(ask.resources, shapes[name])
+        for name in required.fallback
+        if name not in groups and shapes[name].max and fits(required.resources, shapes[name])
     )
     if not groups and not fallback:
         return refuse(f"The task needs the group {fitting[0].name!r}, whose max is 0. Raise it and run `up`.")
     if not groups:
-        return Route(fallback, ask.resources)
-    return Route(groups if ask.groups else groups[:1], ask.resources, fallback, ask.wait, ask.workers)
+        return Route(fallback, required.resources)
+    return Route(
+        groups if required.groups else groups[:1],
+        required.resources,
+        fallback,
+        required.wait,
+        required.workers,
+    )
 
 
 def fits(resources: Resources, shape: Shape) -> bool:
@@ -103,15 +110,17 @@ def _preference(shape: Shape) -> tuple[object, ...]:
     return not shape.default, shape.size, shape.name
 
 
-def _why_nothing_fits(ask: Ask, candidates: Collection[Shape], shapes: Collection[Shape]) -> str:
+def _why_nothing_fits(
+    required: Requirements, candidates: Collection[Shape], shapes: Collection[Shape]
+) -> str:
     declared = sorted({name for shape in shapes for name in shape.resources})
-    for name, _ in ask.resources:
+    for name, _ in required.resources:
         if name not in declared:
             return f"No group of this model declares the resource {name!r}. {suggest(name, declared)}"
     if not candidates:
         return "This model has no default group."
-    asked = " and ".join(_amount(name, amount) for name, amount in ask.resources)
-    among = f" of {', '.join(ask.groups)}" if ask.groups else ""
+    asked = " and ".join(_amount(name, amount) for name, amount in required.resources)
+    among = f" of {', '.join(required.groups)}" if required.groups else ""
     return f"The task asks for {asked}, and no worker{among} has that much. Ask for less, or add a group."
 
 

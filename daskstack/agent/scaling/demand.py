@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from daskstack.agent.scaling.estimates import Timing
-from daskstack.protocol.constants import Shape
+from daskstack.protocol.units import Shape
 
-# Tasks that nobody has timed may take a millisecond or an hour. This many workers go and find out.
-SCOUTS = 2
+# A task that was never timed may take a millisecond or an hour, so only this many workers start for it.
+WORKERS_FOR_UNTIMED_TASKS = 2
 # However fast workers start, a shorter backlog is not worth another.
 SHORTEST_HORIZON_SECONDS = 2
 SCHEDULER_SECONDS_PER_TASK = 0.001
@@ -15,7 +15,7 @@ MEMORY_HIGH, MEMORY_TARGET = 0.7, 0.6
 
 
 @dataclass
-class Load:
+class TaskLoad:
     """Work for one group. A task's share is the part of one worker that it takes while it runs."""
 
     tasks: int = 0
@@ -23,6 +23,7 @@ class Load:
     # Worker-seconds of the tasks whose duration is known, and the shares of those whose is not.
     seconds: float = 0
     untimed_shares: float = 0
+    # The most seconds of running that any of the durations rests on.
     evidence: float = 0
 
     def add(self, count: float, share: float, timing: Timing) -> None:
@@ -36,7 +37,13 @@ class Load:
 
 
 def workers_needed(
-    shape: Shape, ready: Load, upcoming: Load, *, serving: int, stored_bytes: int, start_seconds: float
+    shape: Shape,
+    ready: TaskLoad,
+    upcoming: TaskLoad,
+    *,
+    serving: int,
+    stored_bytes: int,
+    start_seconds: float,
 ) -> int:
     """Enough workers to clear the backlog in the time that it takes to start one.
 
@@ -49,15 +56,15 @@ def workers_needed(
     seconds, tasks = ready.seconds + upcoming.seconds, ready.tasks + upcoming.tasks
     worth_starting = min(
         _whole(seconds / horizon),
-        # More than these, the scheduler could not keep busy.
+        # The scheduler could not hand out tasks fast enough for more workers than this.
         _whole(seconds / tasks / SCHEDULER_SECONDS_PER_TASK),
-        # One slow first call proves little, and seven seconds of running are enough for fifty workers.
-        SCOUTS + int(max(ready.evidence, upcoming.evidence) ** 2),
+        # Cap growth at 2 + (seconds observed)^2, so one slow task cannot start the whole group.
+        WORKERS_FOR_UNTIMED_TASKS + int(max(ready.evidence, upcoming.evidence) ** 2),
     )
-    scouts = min(_whole(ready.untimed_shares), SCOUTS)
+    for_untimed = min(_whole(ready.untimed_shares), WORKERS_FOR_UNTIMED_TASKS)
     # The horizon limits growth only: a worker that is here and has work stays.
     occupied = min(_whole(ready.shares), serving)
-    needed = max(1, min(usable, max(worth_starting, scouts)), occupied)
+    needed = max(1, min(usable, max(worth_starting, for_untimed)), occupied)
     if serving and stored_bytes > MEMORY_HIGH * serving * shape.memory:
         needed = max(
             needed, min(_whole(stored_bytes / (MEMORY_TARGET * shape.memory)), serving + ready.tasks)

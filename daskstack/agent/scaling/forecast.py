@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 
-# Hopeful, so that the next stage is started in time. A task that runs longer soon corrects it.
+# An untimed task is assumed to be short, so that the next stage's workers are started in time.
 UNTIMED_SECONDS = 0.05
 
 

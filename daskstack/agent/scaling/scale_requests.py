@@ -1,45 +1,42 @@
-"""What jobs and operators have asked of a model's groups. Pure."""
+"""The ranges that clients and `daskstack scale` have requested for a model's groups. Pure."""
 
-import math
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from daskstack.agent.scaling.target import Bounds, agree
-from daskstack.protocol.constants import Shape
+from daskstack.protocol.scheduler_controller import ScaleRequest
+from daskstack.protocol.units import Shape
 
 
-@dataclass(frozen=True)
-class Hold:
-    bounds: Bounds
-    expires: float = math.inf
-
-
-class Holds:
-    """A job's holds end with its connection, and an operator's with the clock."""
+class ScaleRequests:
+    """Each owner has at most one request for a group."""
 
     def __init__(self) -> None:
-        self._by_owner: dict[str, dict[str, Hold]] = {}
+        self._requests: dict[tuple[str, str], ScaleRequest] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._by_owner)
+        return bool(self._requests)
 
-    def set(self, owner: str, group: str, hold: Hold) -> None:
-        self._by_owner.setdefault(owner, {})[group] = hold
+    @property
+    def timed(self) -> list[ScaleRequest]:
+        return [request for request in self._requests.values() if request.until is not None]
+
+    def add(self, request: ScaleRequest) -> None:
+        self._requests[request.owner, request.group] = request
 
     def release(self, owner: str) -> None:
-        self._by_owner.pop(owner, None)
+        self._requests = {key: one for key, one in self._requests.items() if one.owner != owner}
 
     def expire(self, now: float) -> None:
-        current = {
-            owner: {group: hold for group, hold in holds.items() if hold.expires > now}
-            for owner, holds in self._by_owner.items()
+        self._requests = {
+            key: one for key, one in self._requests.items() if one.until is None or one.until > now
         }
-        self._by_owner = {owner: holds for owner, holds in current.items() if holds}
 
-    def bounds(self, shape: Shape, jobs_at_work: Collection[str]) -> Bounds:
-        """A job that has work and asked nothing asks for the declared range, so no other can starve it."""
-        asks = {
-            owner: holds[shape.name].bounds for owner, holds in self._by_owner.items() if shape.name in holds
+    def bounds(self, shape: Shape, busy_clients: Collection[str]) -> Bounds:
+        """A busy client without a request counts as requesting the declared range, so none can starve it."""
+        requested = {
+            one.owner: Bounds(one.floor, one.ceiling)
+            for one in self._requests.values()
+            if one.group == shape.name
         }
-        silent = [Bounds(shape.min, shape.max) for job in jobs_at_work if job not in asks]
-        return agree(shape, [*asks.values(), *silent])
+        implied = [Bounds(shape.min, shape.max) for client in busy_clients if client not in requested]
+        return agree(shape, [*requested.values(), *implied])

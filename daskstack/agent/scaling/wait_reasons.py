@@ -2,34 +2,36 @@
 
 from dataclasses import dataclass
 
-from daskstack.protocol.constants import Shape
-from daskstack.protocol.units import Trouble
+from daskstack.errors import count
+from daskstack.protocol.units import Shape, Trouble
 
 # A start that is over by now needs no comment.
 QUIET_SECONDS = 3
 REMINDER_SECONDS = 30
-# An autoscaler needs this long to say whether it will add a node.
+# The cluster autoscaler needs this long to say whether it will add a node.
 STALL_SECONDS = 30
 _NO_NODE_COMING = ("NotTriggerScaleUp", "FailedScaleUp")
 
 
 @dataclass(frozen=True)
 class Wait:
+    """A group's workers and waiting tasks at one step. `seconds` is how long a worker has been missing."""
+
     shape: Shape
-    serving: int
-    target: int
-    ceiling: int
-    tasks: int
-    seconds: float
-    trouble: Trouble | None
+    serving: int = 0
+    target: int = 0
+    ceiling: int = 0
+    tasks: int = 0
+    seconds: float = 0
+    trouble: Trouble | None = None
     controller_is_away: bool = False
 
     @property
-    def reason(self) -> str:
+    def reason(self) -> str | None:
         if self.tasks and not self.ceiling and not self.serving:
             return "held at 0 workers by scale() or adapt(); raise that to run its tasks"
         if self.serving >= self.target:
-            return ""
+            return None
         if self.controller_is_away:
             return "waiting for the stack's controller to come back"
         return str(self.trouble or "starting")
@@ -43,37 +45,38 @@ class Wait:
         return is_final or self.seconds >= min(STALL_SECONDS, self.shape.start_timeout)
 
     @property
-    def failure(self) -> str:
-        """Why waiting tasks should fail. One worker, however slow, gets through them."""
-        return "" if self.serving else self.shortfall
+    def failure(self) -> str | None:
+        """Why waiting tasks should fail. None while a worker serves, since it will get through them."""
+        return None if self.serving else self.shortfall
 
     @property
-    def shortfall(self) -> str:
+    def shortfall(self) -> str | None:
         """Why waiting for the missing workers is pointless."""
         if self.serving >= self.target:
-            return ""
+            return None
         if self.trouble and self.trouble.outlook == "fatal":
             return f"The workers of the group {self.shape.name!r} cannot start. {self.trouble}"
         if self.seconds >= self.shape.start_timeout:
             limit = f"its start_timeout of {self.shape.start_timeout:g} s"
             return f"The group {self.shape.name!r} got no new worker within {limit}. Last seen: {self.reason}"
-        return ""
+        return None
 
     def __str__(self) -> str:
-        tasks = f", {self.tasks} task{'s' if self.tasks != 1 else ''} waiting" if self.tasks else ""
+        tasks = f", {count(self.tasks, 'task')} waiting" if self.tasks else ""
         return f"{self.shape.name}: {self.serving} of {self.target} workers{tasks}: {self.reason}"
 
 
 class Narrator:
-    """Speaks when the news has lasted a moment, when it changes, and now and then as a reminder."""
+    """Decides when news is told: once it has lasted a moment, when it changes, and as a reminder."""
 
     def __init__(self) -> None:
         self._since: float | None = None
-        self._told, self._told_at = "", 0.0
+        self._told: str | None = None
+        self._told_at = 0.0
 
-    def should_tell(self, news: str, now: float, reminder: float = REMINDER_SECONDS) -> bool:
+    def should_tell(self, news: str | None, now: float, reminder: float = REMINDER_SECONDS) -> bool:
         if not news:
-            self._since, self._told = None, ""
+            self._since = self._told = None
             return False
         self._since = now if self._since is None else self._since
         pause = reminder if news == self._told else QUIET_SECONDS if self._told else 0

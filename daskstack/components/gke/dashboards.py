@@ -1,15 +1,16 @@
 """Dashboards on the internet, for those whom Identity-Aware Proxy lets in."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import pulumi
 from pulumi_gcp import compute, iap, projects
-from pulumi_kubernetes.apiextensions import CustomResource
-from pulumi_kubernetes.networking.v1 import Ingress
 
 from daskstack.components.gke.cluster import GkeCluster
 from daskstack.components.gke.pool import ANY_GOOGLE_TYPE
+from daskstack.components.kubernetes.resources import create_all
 from daskstack.plan.gke.dashboards import Dashboards
+from daskstack.plan.kubernetes.objects import KubeObject, of_dashboards
 
 
 class ExposedDashboards:
@@ -48,23 +49,16 @@ class ExposedDashboards:
             )
             for viewer in plan.spec.viewers
         ]
-        self.backend = CustomResource(
-            name, api_version="cloud.google.com/v1", kind="BackendConfig", **plan.backend(), opts=in_cluster
-        )
-        declared = pulumi.Output.from_input(None).apply(lambda _: list(models))
-        self.certificate = None
-        if not plan.spec.tls_secret:
-            self.certificate = CustomResource(
-                name,
-                api_version="networking.gke.io/v1",
-                kind="ManagedCertificate",
-                metadata=plan.certificate(())["metadata"],
-                spec=declared.apply(lambda names: plan.certificate(names)["spec"]),
-                opts=in_cluster,
-            )
-        self.ingress = Ingress(
-            name,
-            metadata=plan.ingress(())["metadata"],
-            spec=declared.apply(lambda names: plan.ingress(names)["spec"]),
-            opts=in_cluster.merge(pulumi.ResourceOptions(depends_on=[self.address, self.backend])),
+        declared = pulumi.Output.from_input(None).apply(lambda _: of_dashboards(plan, models))
+
+        def with_every_model(key: str, planned: KubeObject) -> KubeObject:
+            spec = declared.apply(lambda objects: objects[key].manifest["spec"])
+            return replace(planned, manifest=planned.manifest | {"spec": spec})
+
+        objects = {key: with_every_model(key, planned) for key, planned in of_dashboards(plan, ()).items()}
+        made = create_all(objects, in_cluster, [self.address])
+        self.backend, self.certificate, self.ingress = (
+            made["backend"],
+            made.get("certificate"),
+            made["ingress"],
         )

@@ -17,7 +17,7 @@ from daskstack.plan.gke.pools import PoolPlan
 from daskstack.plan.kubernetes.placement import on_own_pool
 from daskstack.plan.kubernetes.pod_spec import toleration_manifest
 from daskstack.spec import PoolSpec
-from daskstack.spec.gke import within
+from daskstack.spec.base import within
 from daskstack.spec.pools import SYSTEM_POOL
 
 if TYPE_CHECKING:

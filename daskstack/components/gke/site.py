@@ -3,8 +3,6 @@
 from typing import Any
 
 import pulumi
-from pulumi_kubernetes.apiextensions import CustomResource
-from pulumi_kubernetes.core.v1 import ServiceAccount
 
 from daskstack.components.authority import Authority
 from daskstack.components.gke.cluster import GkeCluster
@@ -26,7 +24,6 @@ class GkeSite(KubernetesSite):
         self._cluster = cluster
         self.grants: dict[str, list[pulumi.Resource]] = {}
         super().__init__(plan, authority, parent, cluster.provider)
-        self.monitoring = self._monitor(plan.controller()) if cluster.spec.managed_prometheus else None
         self.dashboards: ExposedDashboards | None = None
         self._models: list[str] = []
 
@@ -39,16 +36,11 @@ class GkeSite(KubernetesSite):
                 exposure, self._models, self._cluster, self._options(self._parent)
             )
         if name := self._plan.account(plan.model, model):
-            manifest = self._manifests.model_account(name, model.google_service_account)
-            account = ServiceAccount(
-                name,
-                metadata=manifest["metadata"],
-                automount_service_account_token=manifest["automountServiceAccountToken"],
-                opts=self._options(parent),
-            )
-            grants = grant_access(model, self._plan.namespace, name, self._cluster, parent)
-            self.grants[plan.model] = [account, *grants]
-        return super().add_scheduler(plan, model, parent)
+            self.grants[plan.model] = grant_access(model, self._plan.namespace, name, self._cluster, parent)
+        scheduler = super().add_scheduler(plan, model, parent)
+        if scheduler.account:
+            self.grants[plan.model].insert(0, scheduler.account)
+        return scheduler
 
     def access(self) -> dict[str, Any]:
         gke = self._cluster.spec
@@ -68,13 +60,3 @@ class GkeSite(KubernetesSite):
         pool = self._cluster.pools.get(plan.pool or "")
         grants = self.grants.get(plan.model, []) if isinstance(plan, SchedulerPlan | GroupPlan) else []
         return [pool.node_pool, *grants] if pool else grants
-
-    def _monitor(self, plan: UnitPlan) -> pulumi.Resource:
-        monitoring: pulumi.Resource = CustomResource(
-            plan.name,
-            api_version="monitoring.googleapis.com/v1",
-            kind="PodMonitoring",
-            **self._manifests.controller_monitoring(plan),
-            opts=self._options(self._parent),
-        )
-        return monitoring

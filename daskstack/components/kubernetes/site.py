@@ -1,29 +1,25 @@
 """A stack's objects in a Kubernetes cluster."""
 
 import asyncio
-import base64
 from typing import Any
 
 import pulumi
 from pulumi_kubernetes import Provider
-from pulumi_kubernetes.apps.v1 import Deployment
-from pulumi_kubernetes.core.v1 import ConfigMap, Namespace, Secret, Service, ServiceAccount
-from pulumi_kubernetes.networking.v1 import NetworkPolicy
-from pulumi_kubernetes.rbac.v1 import Role, RoleBinding
 
 from daskstack.components.authority import Authority
 from daskstack.components.code_archive import code_files
+from daskstack.components.kubernetes.resources import create, create_all
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import SchedulerParts, Site
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+from daskstack.plan.kubernetes import kinds, objects
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Mounts, literal
 from daskstack.protocol import constants
-from daskstack.runtime.transport.discovery import SECRET_KEY
 from daskstack.spec import ModelSpec
 from daskstack.spec.values import as_text, is_deferred
 
-_ANY_KUBERNETES_TYPE = "kubernetes:core/v1:Namespace"
+_ANY_KUBERNETES_TYPE = kinds.NAMESPACE.pulumi_type
 
 
 class KubernetesSite(Site):
@@ -42,37 +38,35 @@ class KubernetesSite(Site):
         if plan.makes_namespace:
             cluster = given or (plan.spec.kubernetes.kubeconfig, plan.spec.kubernetes.context)
             self.namespace = shared_by_program((cluster, plan.namespace), self._make_namespace)
-        # Auto-named: new content under a fixed name would make Pulumi replace every Deployment.
-        self.code = ConfigMap(
-            plan.object_name(role="code"),
-            metadata=self._manifests.metadata(None),
-            binary_data={name: base64.b64encode(data).decode() for name, data in code_files().items()},
-            immutable=True,
-            opts=self._options(parent),
-        )
-        self.network_policy = None
-        if plan.spec.kubernetes.network_policy:
-            self.network_policy = NetworkPolicy(
-                plan.id, **self._manifests.network_policy(), opts=self._options(parent)
-            )
-        self.controller_address = self._manifests.controller_address
-        self.controller = self._add_controller(plan.controller())
+        self.code = create(objects.code(self._manifests, code_files()), self._options(parent))
+        controller = plan.controller()
+        certificate = self._certificate(controller, constants.CONTROLLER, constants.CONTROLLER, parent)
+        planned = objects.of_controller(self._manifests, controller, self._mounts(controller, parent))
+        made = create_all(planned, self._options(parent), [certificate, *self._prerequisites(controller)])
+        self.controller, self.controller_address = made["workload"], self._manifests.controller_address
+        self.account, self.role, self.binding = made["account"], made["role"], made["binding"]
+        self.service = made["service"]
+        self.network_policy, self.monitoring = made.get("network_policy"), made.get("monitoring")
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
         certificate = self._certificate(plan, constants.MODEL, plan.model, parent)
-        manifest = self._manifests.scheduler(plan, self._mounts(plan, parent))
+        planned = objects.of_scheduler(self._manifests, plan, model, self._mounts(plan, parent))
+        made = create_all(planned, self._options(parent), [certificate, *self._prerequisites(plan)])
         return SchedulerParts(
             address=self._manifests.scheduler_address(plan.model),
-            workload=self._scaled_deployment(plan, manifest, certificate, parent),
+            workload=made["workload"],
             certificate=certificate,
-            service=Service(plan.name, **self._manifests.scheduler_service(plan), opts=self._options(parent)),
+            service=made["service"],
+            account=made.get("account"),
         )
 
     def add_group(
         self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
     ) -> pulumi.Resource:
-        manifest = self._manifests.group(plan, self._mounts(plan, parent))
-        return self._scaled_deployment(plan, manifest, scheduler.certificate, parent)
+        planned = objects.of_group(self._manifests, plan, self._mounts(plan, parent))
+        prerequisites = [scheduler.certificate, *self._prerequisites(plan)]
+        workload: pulumi.Resource = create_all(planned, self._options(parent), prerequisites)["workload"]
+        return workload
 
     def access(self) -> dict[str, Any]:
         spec = self._plan.spec.kubernetes
@@ -80,13 +74,8 @@ class KubernetesSite(Site):
         return {"kubernetes": {key: value for key, value in place.items() if value}}
 
     def publish(self, outputs: dict[str, Any]) -> pulumi.Resource:
-        name = self._plan.object_name(role="outputs")
-        secret: pulumi.Resource = Secret(
-            name,
-            metadata=self._manifests.metadata(name),
-            string_data={SECRET_KEY: pulumi.Output.json_dumps(outputs, sort_keys=True)},
-            opts=self._options(self._parent),
-        )
+        planned = objects.outputs(self._manifests, pulumi.Output.json_dumps(outputs, sort_keys=True))
+        secret: pulumi.Resource = create(planned, self._options(self._parent))
         return secret
 
     def _prerequisites(self, plan: UnitPlan) -> list[pulumi.Resource]:
@@ -103,51 +92,12 @@ class KubernetesSite(Site):
         )
         return provider
 
-    def _make_namespace(self) -> pulumi.Resource:
-        namespace: pulumi.Resource = Namespace(
-            self._plan.namespace, **self._manifests.namespace(), opts=self._options(self._parent)
-        )
-        return namespace
-
-    def _add_controller(self, plan: UnitPlan) -> pulumi.Resource:
-        manifests, options = self._manifests, self._options(self._parent)
-        self.account = ServiceAccount(plan.name, **manifests.controller_account(plan), opts=options)
-        self.role = Role(plan.name, **manifests.controller_role(plan), opts=options)
-        binding = manifests.controller_binding(plan)
-        self.binding = RoleBinding(
-            plan.name,
-            metadata=binding["metadata"],
-            role_ref=binding["roleRef"],
-            subjects=binding["subjects"],
-            opts=self._options(self._parent, self.role),
-        )
-        self.service = Service(plan.name, **manifests.controller_service(plan), opts=options)
-        certificate = self._certificate(plan, constants.CONTROLLER, constants.CONTROLLER, self._parent)
-        deployment: pulumi.Resource = Deployment(
-            plan.name,
-            **manifests.controller(plan, self._mounts(plan, self._parent)),
-            opts=self._options(
-                self._parent, self.account, self.binding, certificate, *self._prerequisites(plan)
-            ),
-        )
-        return deployment
-
-    def _scaled_deployment(
-        self, plan: UnitPlan, manifest: dict[str, Any], certificate: pulumi.Resource, parent: pulumi.Resource
-    ) -> pulumi.Resource:
-        controller_owns_the_count = pulumi.ResourceOptions(ignore_changes=["spec.replicas"])
-        after = self._options(parent, certificate, *self._prerequisites(plan))
-        options = pulumi.ResourceOptions.merge(after, controller_owns_the_count)
-        deployment: pulumi.Resource = Deployment(plan.name, **manifest, opts=options)
-        return deployment
+    def _make_namespace(self) -> Any:
+        return create(objects.namespace(self._manifests), self._options(self._parent))
 
     def _certificate(self, plan: UnitPlan, role: str, name: str, parent: pulumi.Resource) -> Any:
-        return Secret(
-            f"{plan.name}-tls",
-            metadata=self._manifests.metadata(self._manifests.certificate_name(plan)),
-            string_data=self._authority.issue(role, name).apply(lambda credentials: credentials.files()),
-            opts=self._options(parent),
-        )
+        files = self._authority.issue(role, name).apply(lambda credentials: credentials.files())
+        return create(objects.certificate(self._manifests, plan, files), self._options(parent))
 
     def _mounts(self, plan: UnitPlan, parent: pulumi.Resource) -> Mounts:
         # As plain text: were it the Secret's output, Pulumi would replace Deployments along with the Secret.
@@ -169,9 +119,8 @@ class KubernetesSite(Site):
             return is_secret.apply(lambda secret: if_secret if secret else if_plain)
 
         hidden = {name: by_secrecy(value, value, "") for name, value in values.items()}
-        metadata, options = self._manifests.metadata(None), self._options(parent)
         holder = _name_of(
-            Secret(f"{plan.name}-env", metadata=metadata, string_data=hidden, immutable=True, opts=options)
+            create(objects.secret_variables(self._manifests, plan, hidden), self._options(parent))
         )
         return {
             name: by_secrecy(
@@ -182,11 +131,11 @@ class KubernetesSite(Site):
             for name, value in values.items()
         }
 
-    def _options(self, parent: pulumi.Resource, *after: pulumi.Resource) -> pulumi.ResourceOptions:
+    def _options(self, parent: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(
             parent=parent,
             provider=parent.get_provider(_ANY_KUBERNETES_TYPE) or self.provider,
-            depends_on=[*after, *([self.namespace] if self.namespace else [])],
+            depends_on=[self.namespace] if self.namespace else [],
         )
 
 

@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 from daskstack.errors import ToolError
-from daskstack.host.conda import cache_folder
+from daskstack.host.cache import cache_folder
 
 LOOPBACK = "127.0.0.1"
 # Below the range from which systems pick the ports of outgoing connections.

@@ -19,7 +19,7 @@ from daskstack.components.local.venvs import build_environment, interpreter
 from daskstack.errors import ToolError
 from daskstack.host.files import make_untracked_folder, write_private
 from daskstack.host.processes import Process, last_lines
-from daskstack.host.stack_folder import CONTROLLER, Layout, inherited_environment
+from daskstack.host.stack_folder import CONTROLLER, StackFolder, inherited_variables
 from daskstack.protocol.constants import CODE_ARCHIVE, TLS_VARIABLE
 
 Properties = dict[str, Any]
@@ -31,14 +31,14 @@ class _MachineProvider(dynamic.ResourceProvider):
     """Creating and updating are one step: make the machine match the inputs."""
 
     @abstractmethod
-    def ensure(self, layout: Layout, props: Properties) -> Properties:
+    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
         """Returns the outputs beyond the inputs."""
 
     @abstractmethod
-    def is_intact(self, layout: Layout, props: Properties) -> bool: ...
+    def is_intact(self, layout: StackFolder, props: Properties) -> bool: ...
 
     @abstractmethod
-    def remove(self, layout: Layout, props: Properties) -> None: ...
+    def remove(self, layout: StackFolder, props: Properties) -> None: ...
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["root"], props | self.ensure(_layout(props), props))
@@ -57,21 +57,21 @@ class _MachineProvider(dynamic.ResourceProvider):
         self.remove(_layout(_props), _props)
 
 
-def _layout(props: Properties) -> Layout:
-    return Layout(Path(props["root"]))
+def _layout(props: Properties) -> StackFolder:
+    return StackFolder(Path(props["root"]))
 
 
 class FolderProvider(_MachineProvider):
-    def ensure(self, layout: Layout, props: Properties) -> Properties:
+    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
         make_untracked_folder(layout.root)
         for folder in (layout.units, layout.run, layout.ports):
             folder.mkdir(exist_ok=True)
         return {}
 
-    def is_intact(self, layout: Layout, props: Properties) -> bool:
+    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
         return all(folder.is_dir() for folder in (layout.units, layout.run, layout.ports))
 
-    def remove(self, layout: Layout, props: Properties) -> None:
+    def remove(self, layout: StackFolder, props: Properties) -> None:
         # This goes last, so it also ends what an interrupted `up` never recorded.
         _stop_controller(layout)
         for process in Process.find_all(layout.run):
@@ -81,56 +81,56 @@ class FolderProvider(_MachineProvider):
 
 
 class FilesProvider(_MachineProvider):
-    def ensure(self, layout: Layout, props: Properties) -> Properties:
+    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
         for path, content in self._contents(layout, props).items():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_private(path, content)
         return {}
 
-    def is_intact(self, layout: Layout, props: Properties) -> bool:
+    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
         contents = self._contents(layout, props).items()
         return all(path.is_file() and path.read_bytes() == content for path, content in contents)
 
-    def remove(self, layout: Layout, props: Properties) -> None:
+    def remove(self, layout: StackFolder, props: Properties) -> None:
         for name in props["files"]:
             (layout.root / name).unlink(missing_ok=True)
 
-    def _contents(self, layout: Layout, props: Properties) -> dict[Path, bytes]:
+    def _contents(self, layout: StackFolder, props: Properties) -> dict[Path, bytes]:
         return {layout.root / name: base64.b64decode(text) for name, text in props["files"].items()}
 
 
 class PortProvider(_MachineProvider):
     """A port that stays the same from one start to the next, so that clients can reconnect."""
 
-    def ensure(self, layout: Layout, props: Properties) -> Properties:
+    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
         return {"port": ports.reserve(layout.ports)}
 
-    def is_intact(self, layout: Layout, props: Properties) -> bool:
+    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
         port = int(props["port"])
         if not (layout.ports / str(port)).exists():
             return False
         return ports.is_free(port) or any(process.is_running() for process in Process.find_all(layout.run))
 
-    def remove(self, layout: Layout, props: Properties) -> None:
+    def remove(self, layout: StackFolder, props: Properties) -> None:
         ports.release(layout.ports, int(props["port"]))
 
 
 class EnvironmentProvider(_MachineProvider):
-    def ensure(self, layout: Layout, props: Properties) -> Properties:
+    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
         build_environment(
             layout.environment(props["name"]), props["python"], props["packages"], props["folder"]
         )
         return {}
 
-    def is_intact(self, layout: Layout, props: Properties) -> bool:
+    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
         return interpreter(layout.environment(props["name"])).exists()
 
-    def remove(self, layout: Layout, props: Properties) -> None:
+    def remove(self, layout: StackFolder, props: Properties) -> None:
         shutil.rmtree(layout.environment(props["name"]), ignore_errors=True)
 
 
 class ControllerProvider(_MachineProvider):
-    def ensure(self, layout: Layout, props: Properties) -> Properties:
+    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
         _stop_controller(layout)
         log = layout.log(CONTROLLER, CONTROLLER)
         keeper = Process.start(
@@ -142,7 +142,7 @@ class ControllerProvider(_MachineProvider):
                 props["root"],
                 str(int(props["port"])),
             ],
-            inherited_environment() | {TLS_VARIABLE: str(layout.tls(CONTROLLER))},
+            inherited_variables() | {TLS_VARIABLE: str(layout.tls(CONTROLLER))},
             "/",
             log,
             notes={},
@@ -155,15 +155,15 @@ class ControllerProvider(_MachineProvider):
             time.sleep(0.02)
         return {}
 
-    def is_intact(self, layout: Layout, props: Properties) -> bool:
+    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
         keeper = Process.find(layout.run / CONTROLLER)
         return keeper is not None and keeper.is_running()
 
-    def remove(self, layout: Layout, props: Properties) -> None:
+    def remove(self, layout: StackFolder, props: Properties) -> None:
         _stop_controller(layout)
 
 
-def _stop_controller(layout: Layout) -> None:
+def _stop_controller(layout: StackFolder) -> None:
     if keeper := Process.find(layout.run / CONTROLLER):
         keeper.kill()
     layout.ready.unlink(missing_ok=True)

@@ -20,10 +20,10 @@ from daskstack.components.local.venvs import interpreter, names_dask_cuda, with_
 from daskstack.components.program import shared_by_program
 from daskstack.components.site import SchedulerParts, Site
 from daskstack.host.project import PRIVATE_FOLDER, find_root
-from daskstack.host.stack_folder import CONTROLLER, Layout, Recipe
+from daskstack.host.stack_folder import CONTROLLER, Recipe, StackFolder
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, commands
 from daskstack.protocol import constants
-from daskstack.protocol.constants import Declaration
+from daskstack.protocol.units import Declaration
 from daskstack.spec import LocalEnvironment, ModelSpec, SecretRef
 from daskstack.spec.values import as_text
 
@@ -34,7 +34,7 @@ class LocalSite(Site):
     def __init__(self, plan: StackPlan, authority: Authority, parent: pulumi.Resource) -> None:
         self._plan, self._authority, self._parent = plan, authority, parent
         self._project = find_root() or Path.cwd()
-        self._layout = Layout(self._project / PRIVATE_FOLDER / "local" / plan.id)
+        self._layout = StackFolder(self._project / PRIVATE_FOLDER / "local" / plan.id)
         self._models_with_dask_cuda: set[str] = set()
         self._root = {"root": str(self._layout.root)}
         self.folder = Folder(plan.id, self._root, pulumi.ResourceOptions(parent=parent))
@@ -84,13 +84,13 @@ class LocalSite(Site):
             )
             devices: dict[str, Any] = {}
             if isinstance(plan, GroupPlan):
-                declaration = Declaration(plan.model, plan.shape)
+                declaration = Declaration.of_group(plan.model, plan.shape)
                 arguments = commands.worker_arguments(plan, wiring, has_dask_cuda=has_dask_cuda)
                 if plan.cuda and has_dask_cuda:
                     # Or dask-cuda would start a process for each of this machine's GPUs.
                     devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(plan.shape.processes)))}
             else:
-                declaration = Declaration(
+                declaration = Declaration.of_scheduler(
                     plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout
                 )
                 arguments = commands.scheduler_arguments(wiring)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import random
 import ssl
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,8 @@ from urllib.parse import urlencode
 
 from tornado.httpclient import HTTPClientError
 from tornado.simple_httpclient import SimpleAsyncHTTPClient
+
+from daskstack.loops import Backoff
 
 logger = logging.getLogger(__name__)
 
@@ -110,19 +111,21 @@ class Mirror:
         await self._retrying(self._list)
 
     async def follow(self) -> NoReturn:
-        while True:
-            await self._retrying(self._watch if self._version else self._list)
+        try:
+            while True:
+                await self._retrying(self._watch if self._version else self._list)
+        finally:
+            self._version = None  # a failed watch may have skipped objects, so a restart must list them
 
     async def _retrying(self, attempt: Callable[[], Any]) -> None:
-        delay = 0.1
+        backoff = Backoff(0.1, _LONGEST_RETRY_SECONDS)
         while True:
             try:
                 await attempt()
                 return
             except (OSError, ValueError) as error:
                 logger.warning("Cannot read %s, will retry: %s", self._kind, error)
-                await asyncio.sleep(delay * random.uniform(0.5, 1))
-                delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+                await backoff.wait()
                 # What was missed meanwhile may be gone from the server's history.
                 attempt = self._list
 

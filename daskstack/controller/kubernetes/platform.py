@@ -4,17 +4,22 @@ import asyncio
 import hashlib
 import json
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Collection
 
 from daskstack.controller.kubernetes import pod_status
 from daskstack.controller.kubernetes.api import Api, Mirror, Object
 from daskstack.controller.platform import Platform
-from daskstack.protocol.constants import DECLARATION_ANNOTATION, STACK_LABEL, UNIT_LABEL, Declaration
-from daskstack.protocol.units import Instance, Trouble, Unit
+from daskstack.loops import first_to_end
+from daskstack.protocol.constants import DECLARATION_ANNOTATION, STACK_LABEL, UNIT_LABEL
+from daskstack.protocol.messages import MalformedError
+from daskstack.protocol.units import Declaration, Instance, Trouble, Unit
 
 logger = logging.getLogger(__name__)
 
+# A new worker passes its first readiness probe within this time.
+PROBE_SECONDS = 10
 _DELETE_FIRST = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1000000"}}}
 
 
@@ -29,6 +34,8 @@ class KubernetesPlatform(Platform):
         self._pods: dict[str, dict[str, Instance]] = defaultdict(dict)
         self._unit_of_pod: dict[str, str] = {}
         self._events: dict[str, Trouble] = {}
+        # For each unit, since when an unready pod has kept it from shrinking.
+        self._held_up_since: dict[str, float] = {}
         self._is_complete = False
         ours = {"labelSelector": f"{STACK_LABEL}={stack}"}
         self._mirrors = [
@@ -45,24 +52,32 @@ class KubernetesPlatform(Platform):
             self.on_change(model)
 
     async def watch(self) -> None:
-        await asyncio.gather(*(mirror.follow() for mirror in self._mirrors))
+        await first_to_end(*(mirror.follow() for mirror in self._mirrors))
 
     def units(self, model: str) -> list[Unit]:
         return [self._units[name] for name in self._unit_names.get(model, ())]
 
     async def resize(self, unit: Unit, replicas: int, retire: Collection[str]) -> None:
+        held_up_since = self._held_up_since.pop(unit.name, time.monotonic())
         if replicas == unit.replicas:
             # Only once the ReplicaSet is done shrinking: before that, it would replace these.
             if len(unit.live) <= replicas:
-                await asyncio.gather(*(self._api.change("DELETE", f"pods/{pod}") for pod in retire))
+                await self._delete(retire)
             return
         # On the way to zero every pod goes, so there is no choice to steer.
         if 0 < replicas < unit.replicas and retire:
-            if _would_go_first(unit, retire):
+            ready = [pod.name for pod in unit.live if pod.name in retire and pod.ready]
+            if ready and (unready := _unready_pod_to_keep(unit, retire)):
+                if time.monotonic() - held_up_since < PROBE_SECONDS:
+                    self._held_up_since[unit.name] = held_up_since
+                else:
+                    # Their replacements are pending, so the next round's scale-down takes those first.
+                    logger.warning("%s stays unready, so deleting %s directly", unready, ", ".join(ready))
+                    await self._delete(ready)
                 return
             await asyncio.gather(*(self._api.change("PATCH", f"pods/{pod}", _DELETE_FIRST) for pod in retire))
         logger.info("%s: %d -> %d", unit.name, unit.replicas, replicas)
-        # Noted first, so that nobody is told of a scheduler that is about to end.
+        # Set before the call, so that no client is sent to a scheduler that is about to end.
         before, unit.replicas = unit.replicas, replicas
         try:
             await self._api.change(
@@ -71,6 +86,9 @@ class KubernetesPlatform(Platform):
         except OSError:
             unit.replicas = before
             raise
+
+    async def _delete(self, pods: Collection[str]) -> None:
+        await asyncio.gather(*(self._api.change("DELETE", f"pods/{pod}") for pod in pods))
 
     def _take_deployment(self, deployment: Object, exists: bool) -> None:
         metadata = deployment["metadata"]
@@ -120,18 +138,18 @@ class KubernetesPlatform(Platform):
                 self.on_change(unit.declaration.model)
 
 
-def _would_go_first(unit: Unit, retire: Collection[str]) -> bool:
-    """A ReplicaSet deletes unready pods before cheap ones, so wait for a new worker's first probe."""
-    return any(
-        pod.phase == "running" and not pod.ready and not pod.trouble and pod.name not in retire
-        for pod in unit.live
-    )
+def _unready_pod_to_keep(unit: Unit, retire: Collection[str]) -> str | None:
+    """A shrinking ReplicaSet deletes unready pods before ready ones, whatever their deletion cost."""
+    for pod in unit.live:
+        if pod.phase == "running" and not pod.ready and not pod.trouble and pod.name not in retire:
+            return pod.name
+    return None
 
 
 def _declaration(metadata: Object) -> Declaration | None:
     text = metadata.get("annotations", {}).get(DECLARATION_ANNOTATION)
     try:
         return Declaration.from_json(text) if text else None
-    except (AttributeError, TypeError, ValueError):
+    except MalformedError:
         logger.warning("Ignoring %s: its %s was edited", metadata["name"], DECLARATION_ANNOTATION)
         return None

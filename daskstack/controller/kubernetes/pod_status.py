@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from daskstack.controller.crashes import crash
 from daskstack.controller.kubernetes.api import Object
 from daskstack.protocol.constants import CONTAINER
-from daskstack.protocol.units import OUT_OF_MEMORY, Instance, Outlook, Trouble, crash
+from daskstack.protocol.units import OUT_OF_MEMORY, Instance, Outlook, Trouble
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _NEVER_HEALS = ("InvalidImageName", "ErrImageNeverPull")

@@ -1,4 +1,4 @@
-"""What a pod is to Kubernetes: one named instance, restarted when it ends."""
+"""One instance of a local unit: a process that is restarted under the same name, as a pod's container is."""
 
 import contextlib
 import secrets
@@ -8,25 +8,28 @@ import time
 
 import psutil
 
+from daskstack.controller.crashes import crash
 from daskstack.host.processes import Process, last_lines
-from daskstack.host.stack_folder import Layout, Recipe, inherited_environment
+from daskstack.host.stack_folder import Recipe, StackFolder, inherited_variables
+from daskstack.loops import Backoff
 from daskstack.protocol.constants import INSTANCE_VARIABLE
-from daskstack.protocol.units import OUT_OF_MEMORY, Instance, Trouble, crash
+from daskstack.protocol.units import OUT_OF_MEMORY, Instance, Trouble
 
 _LONGEST_BACK_OFF_SECONDS = 30
 # A process that lived this long had started well, and its end is no part of a crash loop.
 _HEALTHY_SECONDS = 20
 
 
-class Replica:
-    def __init__(self, layout: Layout, unit: str, revision: str, adopted: Process | None = None) -> None:
+class LocalInstance:
+    def __init__(self, folder: StackFolder, unit: str, revision: str, adopted: Process | None = None) -> None:
         self.unit, self.revision = unit, revision
         self.name = adopted.record.name if adopted else f"{unit}-{secrets.token_hex(3)[:5]}"
         self.is_gone = False
-        self._layout, self._process = layout, adopted
+        self._folder, self._process = folder, adopted
         self._started = self._next_start = time.monotonic()
         self._kill_at: float | None = None
         self._restarts = self._crashes = 0
+        self._backoff = Backoff(0.5, _LONGEST_BACK_OFF_SECONDS)
         self._last_exit = ""
         self._trouble: Trouble | None = None
 
@@ -54,9 +57,9 @@ class Replica:
         now = time.monotonic()
         if self._process:
             if not self._process.is_running() or (self._kill_at is not None and now > self._kill_at):
-                self._bury(self._process, "")
+                self._clean_up(self._process, None)
             elif recipe and _resident_bytes(self._process.pid) > recipe.memory:
-                self._bury(self._process, OUT_OF_MEMORY)
+                self._clean_up(self._process, OUT_OF_MEMORY)
         if self._process is None and self.is_stopping:
             self.is_gone = True
         elif self._process is None and recipe and now >= self._next_start:
@@ -65,33 +68,36 @@ class Replica:
     def _start(self, recipe: Recipe) -> None:
         self._started = time.monotonic()
         own = {INSTANCE_VARIABLE: self.name}
-        spill = {"DASK_TEMPORARY_DIRECTORY": str(self._layout.scratch / self.name)}
+        spill = {"DASK_TEMPORARY_DIRECTORY": str(self._folder.scratch / self.name)}
         try:
             self._process = Process.start(
-                self._layout.run / self.name,
+                self._folder.run / self.name,
                 recipe.command,
-                inherited_environment() | spill | recipe.environment | own,
+                inherited_variables() | spill | recipe.environment | own,
                 recipe.folder,
-                self._layout.log(self.unit, self.name),
+                self._folder.log(self.unit, self.name),
                 {"unit": self.unit, "revision": self.revision},
             )
         except OSError as error:
             self._note_crash(f"an error before it began ({error})", "")
 
-    def _bury(self, process: Process, cause: str) -> None:
+    def _clean_up(self, process: Process, cause: str | None) -> None:
         process.kill()
-        shutil.rmtree(self._layout.scratch / self.name, ignore_errors=True)
+        shutil.rmtree(self._folder.scratch / self.name, ignore_errors=True)
         self._process, self._last_exit = None, cause or "Error"
         status = process.child.returncode if process.child else 1
         ending = f"status {status}" if status >= 0 else signal.Signals(-status).name
-        log = last_lines(self._layout.log(self.unit, self.name))
+        log = last_lines(self._folder.log(self.unit, self.name))
         self._note_crash("an out-of-memory kill" if cause else ending, log)
 
     def _note_crash(self, ending: str, log: str) -> None:
         now = time.monotonic()
         self._restarts += 1
-        self._crashes = 1 if now - self._started > _HEALTHY_SECONDS else self._crashes + 1
-        self._next_start = now + min(0.25 * 2 ** min(self._crashes, 10), _LONGEST_BACK_OFF_SECONDS)
+        if now - self._started > _HEALTHY_SECONDS:
+            self._crashes = 0
+            self._backoff.reset()
+        self._crashes += 1
+        self._next_start = now + self._backoff.next_delay()
         self._trouble = crash(self._crashes, ending, log)
 
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 
-import typer
-
-from daskstack.cli.terminal import count, progress
-from daskstack.deploy.bulk import steps, strays
+from daskstack.deploy.bulk import steps
 from daskstack.deploy.pulumi_stack import PulumiStack
+from daskstack.errors import count
 
 # Below this, an update is not worth planning ahead.
 FEWEST_MODELS = 10
@@ -19,23 +19,30 @@ NO_CHECKPOINTS = {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_EXPERIMENTAL": "tru
 AT_ONCE = ("--yes", "--skip-preview")
 
 
-def up(stack: PulumiStack, *, yes: bool) -> bool:
+@dataclass(frozen=True)
+class User:
+    tell: Callable[[str], None]
+    # Raises unless the user agrees. None if they have agreed in advance.
+    confirm: Callable[[str], object] | None
+
+
+def up(stack: PulumiStack, user: User) -> bool:
     """Make the bulk of a large update. Returns whether it did; a plain `up` follows either way."""
-    progress.print("Planning the update ...")
+    user.tell("Planning the update ...")
     plan = steps.split(stack.preview_steps())
     if plan is None:
         return False
-    if not yes:
+    if user.confirm:
         stack.perform("preview")
-        typer.confirm("Do you want to perform this update?", abort=True)
+        user.confirm("Do you want to perform this update?")
     if plan.first:
         stack.perform("up", *AT_ONCE, *(f"--target={urn}" for urn in plan.first))
-    progress.print(f"Bringing up the models' {count(plan.rest, 'resource')} ...")
+    user.tell(f"Bringing up the models' {count(plan.rest, 'resource')} ...")
     _without_checkpoints(stack, "up")
     return True
 
 
-def destroy(stack: PulumiStack, *, yes: bool) -> bool:
+def destroy(stack: PulumiStack, user: User) -> bool:
     """Remove the bulk of a large stack. Returns whether it did; a plain `destroy` follows either way."""
     resources = stack.resources()
     is_large = (
@@ -44,25 +51,27 @@ def destroy(stack: PulumiStack, *, yes: bool) -> bool:
     # Pulumi refuses a protected resource best when it has the whole stack before it.
     if not is_large or any(one.get("protect") for one in resources):
         return False
-    if not yes:
+    if user.confirm:
         stack.perform("destroy", "--preview-only")
-        typer.confirm("Do you want to perform this destroy?", abort=True)
+        user.confirm("Do you want to perform this destroy?")
     _without_checkpoints(stack, "destroy", "--target-dependents")
     return True
 
 
-def recover(stack: PulumiStack) -> None:
+def recover(stack: PulumiStack, user: User) -> None:
     """If a run without checkpoints did not finish, make the state and the cluster agree again."""
     history = json.loads(stack.ask("stack", "history", "--json", f"--page-size={_HISTORY}"))
     notes = (one["message"] for one in history if one["result"] == "succeeded")
     if next((note for note in notes if note in (_BEGUN, _RECORDED)), _RECORDED) == _RECORDED:
         return
-    progress.print("An earlier command was cut short. Comparing the state with the cluster ...")
+    from daskstack.deploy.bulk import strays  # loads the Kubernetes client, which takes a while
+
+    user.tell("An earlier command was cut short. Comparing the state with the cluster ...")
     # Listed before the refresh, which takes the stack's lock: whatever made these has ended by then.
     found = asyncio.run(strays.find(stack.resources(secrets=True)))
     stack.perform("refresh", *AT_ONCE)
     removed = asyncio.run(strays.remove(found, keep=stack.resources()))
-    progress.print(f"Removed {count(removed, 'object')} that Pulumi had not recorded.")
+    user.tell(f"Removed {count(removed, 'object')} that Pulumi had not recorded.")
     _note(stack, _RECORDED)
 
 

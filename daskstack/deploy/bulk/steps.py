@@ -5,16 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from daskstack.plan.kubernetes.kinds import OF_MODELS
 from daskstack.protocol.constants import STACK_LABEL
 
-# Pulumi's types, and the API's names for them.
-KINDS = {
-    "kubernetes:apps/v1:Deployment": "deployments",
-    "kubernetes:core/v1:ConfigMap": "configmaps",
-    "kubernetes:core/v1:Secret": "secrets",
-    "kubernetes:core/v1:Service": "services",
-    "kubernetes:core/v1:ServiceAccount": "serviceaccounts",
-}
+KINDS = {kind.pulumi_type: kind for kind in OF_MODELS}
 _COMPONENTS = ("daskstack:index:ModelCluster", "daskstack:index:WorkerGroup")
 _PARENTS = ("daskstack:index:DaskStack", *_COMPONENTS)
 _TYPES = (*_COMPONENTS, *(f"{parent}${kind}" for parent in _PARENTS for kind in KINDS))

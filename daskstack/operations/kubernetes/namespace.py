@@ -1,10 +1,9 @@
 """A stack's namespace, through the user's own kubeconfig."""
 
-import asyncio
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -12,15 +11,18 @@ import httpx
 import kr8s
 
 from daskstack.errors import ConnectError
+from daskstack.loops import Backoff
+from daskstack.plan.kubernetes.kinds import Kind
 from daskstack.protocol.constants import CONTAINER, STACK_LABEL
-from daskstack.runtime.transport.controller_client import say
-from daskstack.runtime.transport.discovery import Outputs
+from daskstack.protocol.outputs import Outputs
+from daskstack.runtime.news import say
 from daskstack.runtime.transport.kube_api import KubeApi, RefusedError
 
 Object = dict[str, Any]
 T = TypeVar("T")
 
-_VERSIONS = {"deployments": "apps/v1", "jobs": "batch/v1", "roles": "rbac.authorization.k8s.io/v1"}
+# The answers for the log of a pod that is gone, and of a container that has not started.
+_NO_LOG = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)
 # Long enough for the upgrade of a control plane that has one replica.
 _OUTAGE_SECONDS = 15 * 60
 
@@ -32,6 +34,7 @@ class OutageError(ConnectError):
 async def through_outages(request: Callable[..., Awaitable[T]], *arguments: Any, **options: Any) -> T:
     """Repeats a request while the API server is away, as pods go on without it."""
     deadline, has_complained = time.monotonic() + _OUTAGE_SECONDS, False
+    backoff = Backoff(0.25, 2)
     while True:
         try:
             return await request(*arguments, **options)
@@ -41,7 +44,7 @@ async def through_outages(request: Callable[..., Awaitable[T]], *arguments: Any,
             if not has_complained:
                 say(f"waiting for the API server. {error}")
                 has_complained = True
-        await asyncio.sleep(1)
+        await backoff.wait()
 
 
 class Namespace:
@@ -49,23 +52,35 @@ class Namespace:
         self._api, self.name, self._stack = api, api.namespace, stack
 
     @classmethod
-    async def open(cls, outputs: Outputs) -> "Namespace":
-        return cls(await KubeApi.open(outputs), outputs.document["id"])
+    @contextlib.asynccontextmanager
+    async def of(cls, outputs: Outputs) -> AsyncIterator["Namespace"]:
+        async with contextlib.aclosing(await KubeApi.open(outputs)) as api:
+            yield cls(api, outputs.id)
 
-    async def find(self, kind: str, labels: dict[str, str]) -> list[Object]:
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def at(cls, place: Mapping[str, str], stack: str) -> AsyncIterator["Namespace"]:
+        async with contextlib.aclosing(await KubeApi.at(place)) as api:
+            yield cls(api, stack)
+
+    async def find(self, kind: Kind, labels: dict[str, str]) -> list[Object]:
         selector = ",".join(f"{key}={value}" for key, value in {STACK_LABEL: self._stack, **labels}.items())
         return list((await self.call("GET", kind, params={"labelSelector": selector}))["items"])
 
-    async def call(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
-        content = json.dumps(body) if body else None
+    async def call(
+        self, method: str, kind: Kind, name: str | None = None, *, body: Object | None = None, **options: Any
+    ) -> Object:
+        """Raises OutageError if it may work later, and otherwise RefusedError."""
+        path = f"{kind.plural}/{name}" if name else kind.plural
+        options |= {"version": kind.api_version, "content": json.dumps(body) if body else None}
         with self._explained(f"{method} {path}"):
-            async with self._request(method, path, content=content, **options) as response:
+            async with self._api.request(method, path, **options) as response:
                 return dict(response.json())
 
     async def log(self, pod: str, **query: Any) -> AsyncIterator[str]:
         query["container"] = CONTAINER
         with self._explained(f"read the log of {pod}"):
-            async with self._request(
+            async with self._api.request(
                 "GET", f"pods/{pod}/log", params=query, stream=True, timeout=None
             ) as response:
                 # Not httpx's own lines, which also end at the carriage returns of a progress bar.
@@ -77,18 +92,18 @@ class Namespace:
                 if rest:
                     yield rest
 
-    def _request(self, method: str, path: str, **options: Any) -> Any:
-        version = _VERSIONS.get(path.partition("/")[0], "v1")
-        return self._api.request(method, path, version=version, **options)
-
     @contextlib.contextmanager
     def _explained(self, action: str) -> Iterator[None]:
         failure = f"Kubernetes could not {action} in {self.name}"
         try:
             yield
         except RefusedError as error:
-            kind = OutageError if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR else ConnectError
-            raise kind(f"{failure}: {error}") from None
+            if (
+                error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+                or error.status == HTTPStatus.TOO_MANY_REQUESTS
+            ):
+                raise OutageError(f"{failure}: {error}") from None
+            raise RefusedError(f"{failure}: {error}", error.status) from None
         except (kr8s.APITimeoutError, httpx.HTTPError, httpx.StreamError, OSError) as error:
             raise OutageError(f"{failure}: {str(error) or type(error).__name__}") from None
 
@@ -106,10 +121,15 @@ class Log:
             query["sinceTime"] = shown_until
         elif self._tail is not None:
             query["tailLines"] = self._tail
-        with contextlib.suppress(ConnectError):  # the pod's status tells whether more will come
+        try:
             async for line in self._namespace.log(self._pod, timestamps="true", **query):
                 stamp, _, text = line.partition(" ")
                 # The server rounds `sinceTime` down to a second.
                 if stamp > shown_until:
                     self._latest = stamp
                     yield text
+        except OutageError:
+            pass  # the pod's status tells whether to read again
+        except RefusedError as error:
+            if error.status not in _NO_LOG:
+                raise

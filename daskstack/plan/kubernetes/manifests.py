@@ -1,23 +1,20 @@
 """Kubernetes objects as plain data. The names of Secrets and ConfigMaps may be Pulumi outputs."""
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from daskstack.plan import commands
+from daskstack.plan.gke import manifests as gke
 from daskstack.plan.kubernetes import pod_spec, template_overlay
 from daskstack.plan.kubernetes.pod_spec import CODE_FOLDER, TLS_FOLDER, Manifest, Mounts
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.protocol import constants
-from daskstack.protocol.constants import Declaration
+from daskstack.protocol.units import Declaration
 
-# Pods come and go on the controller's word, and their nodes may take minutes. `up` waits for none.
+# The controller starts and stops these pods, and their nodes may take minutes, so `up` waits for none.
 NO_WAIT = {"pulumi.com/skipAwait": "true"}
-_MANAGED_PROMETHEUS = "gmp-system"
-_GOOGLE_LOAD_BALANCERS = ("35.191.0.0/16", "130.211.0.0/22")
 _CONTROLLER_START_SECONDS = 600
-_ROLE_IN_STACK = (constants.STACK_LABEL, constants.ROLE_LABEL)
 # Connects without the event loop, so that a task which holds the GIL leaves its worker ready.
 _WORKER_PROBE = {"tcpSocket": {"port": "http"}}
 
@@ -70,10 +67,10 @@ class Manifests:
         ingress = [
             {"from": [{"podSelector": ours}]},
             {"from": [namespace(name) for name in allowed], "ports": for_jobs},
-            {"from": [namespace(_MANAGED_PROMETHEUS)], "ports": ports(constants.METRICS_PORT)},
+            {"from": [namespace(gke.PROMETHEUS_NAMESPACE)], "ports": ports(constants.METRICS_PORT)},
         ]
         if self.stack.dashboards:
-            balancers = [{"ipBlock": {"cidr": cidr}} for cidr in _GOOGLE_LOAD_BALANCERS]
+            balancers = [{"ipBlock": {"cidr": cidr}} for cidr in gke.LOAD_BALANCER_RANGES]
             ingress.append({"from": balancers, "ports": ports(constants.HTTP_PORT)})
         return {
             "metadata": self.metadata(self.stack.id),
@@ -125,20 +122,6 @@ class Manifests:
     def controller_service(self, plan: UnitPlan) -> Manifest:
         return self._service(plan, {"control": constants.CONTROLLER_PORT})
 
-    def controller_monitoring(self, plan: UnitPlan) -> Manifest:
-        """A PodMonitoring, for Google's managed Prometheus."""
-        return {
-            "metadata": self.metadata(plan.name),
-            "spec": {
-                "selector": {"matchLabels": {key: plan.labels[key] for key in _ROLE_IN_STACK}},
-                "endpoints": [{"port": "metrics", "path": "/metrics", "interval": "30s"}],
-            },
-        }
-
-    def model_account(self, name: str, google_account: str | None) -> Manifest:
-        acts_as = {"iam.gke.io/gcp-service-account": google_account} if google_account else None
-        return {"metadata": self.metadata(name, annotations=acts_as), "automountServiceAccountToken": False}
-
     def scheduler(self, plan: SchedulerPlan, mounts: Mounts) -> Manifest:
         wiring = self.wiring(plan.model)
         template = pod_spec.template(
@@ -150,7 +133,7 @@ class Manifests:
             probe={"httpGet": {"path": constants.READY_PATH, "port": "http"}},
         )
         declared = _declared(
-            Declaration(plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout)
+            Declaration.of_scheduler(plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout)
         )
         # Recreate, because two schedulers of one model must never serve at once.
         return self._deployment(plan, template, int(plan.starts_awake), {"type": "Recreate"}, declared)
@@ -158,12 +141,7 @@ class Manifests:
     def scheduler_service(self, plan: SchedulerPlan) -> Manifest:
         service = self._service(plan, {"dask": constants.SCHEDULER_PORT, "http": constants.HTTP_PORT})
         if self.stack.dashboards:
-            service["metadata"]["annotations"] = NO_WAIT | {
-                "cloud.google.com/neg": json.dumps({"ingress": True}),
-                "cloud.google.com/backend-config": json.dumps(
-                    {"default": self.stack.object_name(role="dashboards")}
-                ),
-            }
+            service["metadata"]["annotations"] = NO_WAIT | gke.behind_load_balancer(self.stack)
         return service
 
     def group(self, plan: GroupPlan, mounts: Mounts) -> Manifest:
@@ -180,9 +158,9 @@ class Manifests:
         template["spec"]["terminationGracePeriodSeconds"] = math.ceil(plan.shape.drain_timeout)
         if plan.template:
             template = template_overlay.lay_over(plan.template, template)
-        # No surge: a spare GPU may not exist, and a leaving worker waits for its successor anyway.
+        # No surge: a spare GPU may not exist, and a draining worker waits for its successor anyway.
         strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}
-        declared = _declared(Declaration(plan.model, plan.shape))
+        declared = _declared(Declaration.of_group(plan.model, plan.shape))
         return self._deployment(plan, template, plan.shape.min, strategy, declared)
 
     def certificate_name(self, plan: UnitPlan) -> str:

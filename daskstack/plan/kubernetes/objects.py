@@ -1,71 +1,133 @@
-"""All of a stack's Kubernetes objects at once, for people and policy tools to review."""
+"""The one list of a stack's Kubernetes objects. The components create it, and `render` prints it."""
 
-from collections.abc import Iterator
+import base64
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
+from daskstack.plan.gke import manifests as gke
 from daskstack.plan.gke.dashboards import Dashboards
+from daskstack.plan.kubernetes import kinds
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Manifest, Mounts
-from daskstack.plan.units import StackPlan, UnitPlan
+from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+from daskstack.protocol.outputs import SECRET_KEY
 from daskstack.spec import ConfigRef, ModelSpec
 
-_RBAC = "rbac.authorization.k8s.io/v1"
-_VERSIONS = {
-    "BackendConfig": "cloud.google.com/v1",
-    "Deployment": "apps/v1",
-    "Ingress": "networking.k8s.io/v1",
-    "ManagedCertificate": "networking.gke.io/v1",
-    "NetworkPolicy": "networking.k8s.io/v1",
-    "PodMonitoring": "monitoring.googleapis.com/v1",
-    "Role": _RBAC,
-    "RoleBinding": _RBAC,
-}
+
+@dataclass(frozen=True)
+class KubeObject:
+    kind: kinds.Kind
+    # Its name in Pulumi's state. Changing that replaces the object.
+    name: str
+    manifest: Manifest
+    # The keys of the objects of the same list that must exist before it.
+    after: tuple[str, ...] = ()
+    # Whether the controller, and not Pulumi, owns its `replicas`.
+    is_scaled: bool = False
+
+
+# Keyed by what each object is for, and in the order in which they are created.
+Objects = dict[str, KubeObject]
+
+
+def namespace(manifests: Manifests) -> KubeObject:
+    return KubeObject(kinds.NAMESPACE, manifests.stack.namespace, manifests.namespace())
+
+
+def of_controller(manifests: Manifests, plan: UnitPlan, mounts: Mounts) -> Objects:
+    """With those that the whole stack shares."""
+    stack, name, objects = manifests.stack, plan.name, {}
+    if stack.spec.kubernetes.network_policy:
+        objects["network_policy"] = KubeObject(kinds.NETWORK_POLICY, stack.id, manifests.network_policy())
+    objects |= {
+        "account": KubeObject(kinds.SERVICE_ACCOUNT, name, manifests.controller_account(plan)),
+        "role": KubeObject(kinds.ROLE, name, manifests.controller_role(plan)),
+        "binding": KubeObject(kinds.ROLE_BINDING, name, manifests.controller_binding(plan), after=("role",)),
+        "service": KubeObject(kinds.SERVICE, name, manifests.controller_service(plan)),
+        "workload": KubeObject(
+            kinds.DEPLOYMENT, name, manifests.controller(plan, mounts), after=("account", "binding")
+        ),
+    }
+    if stack.spec.target == "gke" and stack.spec.gke.managed_prometheus:
+        monitoring = {"metadata": manifests.metadata(name), "spec": gke.monitoring_spec(plan)}
+        objects["monitoring"] = KubeObject(kinds.POD_MONITORING, name, monitoring)
+    return objects
+
+
+def of_dashboards(dashboards: Dashboards, models: Iterable[str]) -> Objects:
+    name = dashboards.name
+    objects = {"backend": KubeObject(kinds.BACKEND_CONFIG, name, dashboards.backend())}
+    if not dashboards.spec.tls_secret:
+        objects["certificate"] = KubeObject(kinds.MANAGED_CERTIFICATE, name, dashboards.certificate(models))
+    objects["ingress"] = KubeObject(kinds.INGRESS, name, dashboards.ingress(models), after=("backend",))
+    return objects
+
+
+def of_scheduler(manifests: Manifests, plan: SchedulerPlan, model: ModelSpec, mounts: Mounts) -> Objects:
+    """With those that the whole model shares."""
+    objects = {}
+    if account := manifests.stack.account(plan.model, model):
+        metadata = manifests.metadata(account, annotations=gke.acting_as(model.google_service_account))
+        manifest = {"metadata": metadata, "automountServiceAccountToken": False}
+        objects["account"] = KubeObject(kinds.SERVICE_ACCOUNT, account, manifest)
+    deployment = KubeObject(
+        kinds.DEPLOYMENT, plan.name, manifests.scheduler(plan, mounts), after=tuple(objects), is_scaled=True
+    )
+    service = KubeObject(kinds.SERVICE, plan.name, manifests.scheduler_service(plan))
+    return objects | {"service": service, "workload": deployment}
+
+
+def of_group(manifests: Manifests, plan: GroupPlan, mounts: Mounts) -> Objects:
+    return {
+        "workload": KubeObject(kinds.DEPLOYMENT, plan.name, manifests.group(plan, mounts), is_scaled=True)
+    }
+
+
+def code(manifests: Manifests, files: Mapping[str, bytes]) -> KubeObject:
+    """Named by Pulumi: new content under a fixed name would make it replace every Deployment."""
+    data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+    manifest = {"metadata": manifests.metadata(None), "binaryData": data, "immutable": True}
+    return KubeObject(kinds.CONFIG_MAP, manifests.stack.object_name(role="code"), manifest)
+
+
+def certificate(manifests: Manifests, plan: UnitPlan, files: Any) -> KubeObject:
+    manifest = {"metadata": manifests.metadata(manifests.certificate_name(plan)), "stringData": files}
+    return KubeObject(kinds.SECRET, f"{plan.name}-tls", manifest)
+
+
+def secret_variables(manifests: Manifests, plan: UnitPlan, values: Mapping[str, Any]) -> KubeObject:
+    manifest = {"metadata": manifests.metadata(None), "stringData": values, "immutable": True}
+    return KubeObject(kinds.SECRET, f"{plan.name}-env", manifest)
+
+
+def outputs(manifests: Manifests, document: Any) -> KubeObject:
+    name = manifests.stack.object_name(role="outputs")
+    manifest = {"metadata": manifests.metadata(name), "stringData": {SECRET_KEY: document}}
+    return KubeObject(kinds.SECRET, name, manifest)
 
 
 def render(stack: StackPlan) -> list[Manifest]:
     """Everything but the Secrets and the code's ConfigMap."""
-    return [
-        {"apiVersion": _VERSIONS.get(kind, "v1"), "kind": kind, **manifest}
-        for kind, manifest in _objects(Manifests(stack))
-    ]
-
-
-def _objects(manifests: Manifests) -> Iterator[tuple[str, Manifest]]:
-    stack, controller = manifests.stack, manifests.stack.controller()
-    if stack.makes_namespace:
-        yield "Namespace", manifests.namespace()
-    if stack.spec.kubernetes.network_policy:
-        yield "NetworkPolicy", manifests.network_policy()
-    yield "ServiceAccount", manifests.controller_account(controller)
-    yield "Role", manifests.controller_role(controller)
-    yield "RoleBinding", manifests.controller_binding(controller)
-    yield "Service", manifests.controller_service(controller)
-    yield "Deployment", manifests.controller(controller, _mounts(manifests, controller))
-    if stack.spec.target == "gke" and stack.spec.gke.managed_prometheus:
-        yield "PodMonitoring", manifests.controller_monitoring(controller)
+    manifests, controller = Manifests(stack), stack.controller()
+    listed = [namespace(manifests)] if stack.makes_namespace else []
+    listed += of_controller(manifests, controller, _mounts(manifests, controller)).values()
     if stack.dashboards:
-        dashboards = Dashboards(manifests, stack.dashboards)
-        yield "BackendConfig", dashboards.backend()
-        if not stack.dashboards.tls_secret:
-            yield "ManagedCertificate", dashboards.certificate(stack.spec.models)
-        yield "Ingress", dashboards.ingress(stack.spec.models)
+        listed += of_dashboards(Dashboards(manifests, stack.dashboards), stack.spec.models).values()
     for name, model in stack.spec.models.items():
-        yield from _model(manifests, name, model)
-
-
-def _model(manifests: Manifests, name: str, model: ModelSpec) -> Iterator[tuple[str, Manifest]]:
-    stack, scheduler = manifests.stack, manifests.stack.scheduler(name, model)
-    if account := stack.account(name, model):
-        yield "ServiceAccount", manifests.model_account(account, model.google_service_account)
-    yield "Service", manifests.scheduler_service(scheduler)
-    yield "Deployment", manifests.scheduler(scheduler, _mounts(manifests, scheduler))
-    for group in stack.groups(name, model):
-        yield "Deployment", manifests.group(group, _mounts(manifests, group))
+        scheduler = stack.scheduler(name, model)
+        listed += of_scheduler(manifests, scheduler, model, _mounts(manifests, scheduler)).values()
+        for group in stack.groups(name, model):
+            listed += of_group(manifests, group, _mounts(manifests, group)).values()
+    return [{"apiVersion": one.kind.api_version, "kind": one.kind.name, **one.manifest} for one in listed]
 
 
 def _mounts(manifests: Manifests, plan: UnitPlan) -> Mounts:
+    """With the names that Pulumi would complete."""
+    secret = secret_variables(manifests, plan, {}).name
     from_config = {
-        name: {"name": name, "valueFrom": {"secretKeyRef": {"name": f"{plan.name}-env", "key": name}}}
+        name: {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
         for name, value in plan.settings.env.items()
         if isinstance(value, ConfigRef)
     }
-    return Mounts(manifests.stack.object_name(role="code"), manifests.certificate_name(plan), from_config)
+    return Mounts(code(manifests, {}).name, manifests.certificate_name(plan), from_config)

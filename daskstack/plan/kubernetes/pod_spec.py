@@ -9,6 +9,7 @@ from daskstack.plan.kubernetes.placement import GPU_RESOURCE
 from daskstack.plan.kubernetes.template_overlay import mount_paths_of
 from daskstack.plan.units import GroupPlan, UnitPlan
 from daskstack.protocol import constants
+from daskstack.protocol.units import UnitKind
 from daskstack.spec import KubernetesSpec, SecretRef, Toleration, Volume
 from daskstack.spec.quantities import format_bytes, format_cores
 
@@ -61,8 +62,9 @@ def template(
     )
     # Workers dial each other by pod address and bring their own TLS, which a mesh's proxy breaks.
     mesh = {} if _ISTIO in settings.annotations else {_ISTIO: "false"}
-    # Schedulers hold all state, and workers are retired by theirs: neither is for the autoscaler to move.
-    shield = {"cluster-autoscaler.kubernetes.io/safe-to-evict": str(type(plan) is UnitPlan).lower()}
+    # The cluster autoscaler may move only the controller: evicting a scheduler or a worker loses work.
+    may_be_evicted = "true" if plan.kind is UnitKind.CONTROLLER else "false"
+    shield = {"cluster-autoscaler.kubernetes.io/safe-to-evict": may_be_evicted}
     return {
         "metadata": {
             "labels": mesh | settings.labels | plan.labels,

@@ -2,23 +2,30 @@
 
 import asyncio
 import contextlib
-import contextvars
-import itertools
-import logging
 import os
 import ssl
 import time
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from daskstack.errors import ConnectError, StackNotUpError, printable
-from daskstack.protocol.channel import CONNECT_SECONDS, Channel, Message, dial_controller, split_address
-from daskstack.runtime.transport.discovery import Outputs, unknown_model
+from daskstack.loops import Backoff, supervise
+from daskstack.protocol.channel import CONNECT_SECONDS, Channel, dial_controller, split_address
+from daskstack.protocol.client_controller import (
+    NO_SUCH_MODEL,
+    TOO_MANY_CONNECTIONS,
+    GetStatus,
+    Refusal,
+    StatusReport,
+    Wake,
+    WakeProgress,
+)
+from daskstack.protocol.outputs import Outputs
+from daskstack.runtime.news import say
+from daskstack.runtime.transport.discovery import unknown_model
 
 if TYPE_CHECKING:
     from daskstack.runtime.transport.tunnel import Tunnels
-
-logger = logging.getLogger("daskstack")
 
 TUNNEL_VARIABLE = "DASKSTACK_TUNNEL"
 # Long enough for a new node and a large image.
@@ -27,17 +34,12 @@ _RESOLVE_SECONDS = 1
 _MOST_HANG_UPS = 5
 _QUIET_SECONDS = 3
 _REMINDER_SECONDS = 30
+_LONGEST_RETRY_SECONDS = 5
 # A controller that is being restarted is back within these.
-_CONTROLLER_SECONDS = {"local": 5, "kubernetes": 60, "gke": 60}
+_LOCAL_RESTART_SECONDS, _POD_RESTART_SECONDS = 5, 60
 
 
-def say(news: str) -> None:
-    """A warning, so that it shows with no logging set up."""
-    # In a client's own context, Jupyter would print it under the cell that connected, not the one that waits.
-    contextvars.Context().run(logger.warning, "daskstack: %s", printable(news))
-
-
-class Access:
+class ControllerClient:
     """Owns the tunnels that it opens. Use it on one event loop."""
 
     def __init__(self, outputs: Outputs) -> None:
@@ -50,76 +52,116 @@ class Access:
             ) from None
         self._tunnels: Tunnels | None = None
         self._is_direct: bool | None = None
+        self._choosing_path = asyncio.Lock()
 
     async def reach(self, address: str) -> str:
         """An address that leads from here to a Service of the stack."""
-        if self._is_direct is None:
-            self._is_direct = await self._can_dial(address)
-        if self._is_direct:
-            return address
-        if self._tunnels is None:
-            from daskstack.runtime.transport.tunnel import Tunnels
+        async with self._choosing_path:
+            if self._is_direct is None:
+                self._is_direct = await self._can_dial(address)
+            if self._is_direct:
+                return address
+            if self._tunnels is None:
+                from daskstack.runtime.transport.tunnel import Tunnels
 
-            self._tunnels = await Tunnels.open(self.outputs)
-        return await self._tunnels.forward(address)
+                self._tunnels = await Tunnels.open(self.outputs)
+            return await self._tunnels.forward(address)
 
     async def aclose(self) -> None:
-        if self._tunnels:
-            await self._tunnels.close()
+        if tunnels := self._tunnels:
+            self._tunnels = None
+            await tunnels.close()
 
-    async def ask(self, message: Message) -> Message:
+    async def status(self) -> StatusReport:
         channel = await self._dial()
         assert channel is not None
         with contextlib.closing(channel):
             try:
-                await channel.send(message)
-                return await asyncio.wait_for(channel.receive(), 3 * CONNECT_SECONDS)
+                await channel.send(GetStatus())
+                answer = await asyncio.wait_for(channel.receive(StatusReport, Refusal), 3 * CONNECT_SECONDS)
             except (OSError, asyncio.TimeoutError) as error:
                 raise self._unreachable(error) from None
+        if isinstance(answer, Refusal):
+            raise self._refused(answer)
+        return answer
 
     @contextlib.asynccontextmanager
     async def awake(self, model: str, timeout: float) -> AsyncIterator[str]:
         """Wake a model, and keep it awake during the block. Yields its scheduler's address."""
-        began = time.monotonic()
-        for attempt in itertools.count(1):
-            channel = await self._dial(unless_serving=self.outputs.models.get(model))
-            if channel is None:
-                yield await self.reach(self.outputs.models[model])
-                return
-            with contextlib.closing(channel):
+        address, channel = await self._wake(model, timeout)
+        keeping = supervise(f"Keeping {model} awake", lambda: self._keep_awake(model, channel))
+        try:
+            yield await self.reach(address)
+        finally:
+            keeping.cancel()
+            if channel:
+                channel.close()
+            await asyncio.wait([keeping])
+
+    async def _wake(self, model: str, timeout: float) -> tuple[str, Channel | None]:
+        """The scheduler's address, and the connection that keeps it awake if the controller took one."""
+        wait, known_address = _WakeWait(model, timeout), self.outputs.models.get(model)
+        backoff, hang_ups = Backoff(0.1, _LONGEST_RETRY_SECONDS), 0
+        while channel := await self._dial(unless_serving=known_address):
+            with contextlib.ExitStack() as unless_ready:
+                unless_ready.callback(channel.close)
                 try:
-                    await channel.send({"op": "wake", "model": model})
-                    address = await self._follow_wake(channel, model, began, timeout)
+                    if address := await self._follow_wake(channel, wait):
+                        unless_ready.pop_all()
+                        return address, channel
                 except OSError as error:
-                    # Once is a restart. Time after time, the controller does not accept our certificate.
-                    if attempt == _MOST_HANG_UPS:
+                    # One hang-up is a restart. Several mean that the controller rejects our certificate.
+                    hang_ups += 1
+                    if hang_ups == _MOST_HANG_UPS:
                         raise self._unreachable(error, was_turned_away=True) from None
                     continue
-                yield await self.reach(address)
-                return
+            # The connections that fill the controller's limit are waking the model too.
+            if known_address and await self._is_serving(known_address):
+                break
+            await backoff.wait()
+        assert known_address is not None
+        return known_address, None
 
-    async def _follow_wake(self, channel: Channel, model: str, began: float, timeout: float) -> str:
-        reason, told, told_at = "starting", "", 0.0
-        while (waited := time.monotonic() - began) < timeout:
-            if waited >= _QUIET_SECONDS and (reason != told or waited - told_at >= _REMINDER_SECONDS):
-                say(f"waking {model}: {reason}")
-                told, told_at = reason, waited
+    async def _follow_wake(self, channel: Channel, wait: "_WakeWait") -> str | None:
+        """The scheduler's address once it is ready. None if the controller has too many connections."""
+        await channel.send(Wake(wait.model))
+        while True:
+            seconds = min(wait.seconds_left(), 1)
             try:
-                message = await asyncio.wait_for(channel.receive(), min(1, timeout - waited))
+                message = await asyncio.wait_for(channel.receive(WakeProgress, Refusal), seconds)
             except asyncio.TimeoutError:
                 continue
-            if "error" in message:
-                raise unknown_model(self.outputs.env, model, message.get("known", []))
-            if message["ready"]:
-                return str(message["address"])
-            reason = message["reason"] or "starting"
-            if message["fatal"]:
-                raise ConnectError(f"The scheduler of {model!r} cannot start. {printable(reason)}")
-        raise ConnectError(f"The scheduler of {model!r} did not start in {timeout:g} s: {printable(reason)}")
+            if isinstance(message, Refusal):
+                if message.error == TOO_MANY_CONNECTIONS:
+                    wait.reason = "the controller has too many connections with this certificate"
+                    return None
+                if message.error == NO_SUCH_MODEL:
+                    raise unknown_model(self.outputs.env, wait.model, message.known)
+                raise self._refused(message)
+            if message.ready:
+                return message.address
+            wait.reason = message.reason or "starting"
+            if message.fatal:
+                raise ConnectError(f"The scheduler of {wait.model!r} cannot start. {printable(wait.reason)}")
+
+    async def _keep_awake(self, model: str, channel: Channel | None) -> NoReturn:
+        """A restarted controller has forgotten the wake, so send it again whenever the connection ends."""
+        backoff = Backoff(0.2, _LONGEST_RETRY_SECONDS)
+        while True:
+            with contextlib.suppress(OSError):
+                if channel is None:
+                    channel = await dial_controller(await self.reach(self.outputs.controller), self.context)
+                    await channel.send(Wake(model))
+                with contextlib.closing(channel):
+                    while isinstance(await channel.receive(WakeProgress, Refusal), WakeProgress):
+                        backoff.reset()
+            channel = None
+            await backoff.wait()
 
     async def _dial(self, unless_serving: str | None = None) -> Channel | None:
         """None if the controller is away but the scheduler at `unless_serving` answers."""
-        began, has_complained = time.monotonic(), False
+        began, has_complained, backoff = time.monotonic(), False, Backoff(0.1, 0.5)
+        patience = _LOCAL_RESTART_SECONDS if self.outputs.target == "local" else _POD_RESTART_SECONDS
         while True:
             try:
                 return await dial_controller(await self.reach(self.outputs.controller), self.context)
@@ -129,12 +171,12 @@ class Access:
                 if unless_serving and await self._is_serving(unless_serving):
                     return None
                 waited = time.monotonic() - began
-                if waited > _CONTROLLER_SECONDS[self.outputs.target]:
+                if waited > patience:
                     raise self._unreachable(error) from None
                 if waited > _QUIET_SECONDS and not has_complained:
                     say(f"waiting for the controller of {self.outputs.env}: {self._tunnel_error or error}")
                     has_complained = True
-            await asyncio.sleep(0.2)
+            await backoff.wait()
 
     async def _is_serving(self, address: str) -> bool:
         try:
@@ -163,6 +205,9 @@ class Access:
     def _tunnel_error(self) -> str:
         return self._tunnels.last_error if self._tunnels else ""
 
+    def _refused(self, refusal: Refusal) -> ConnectError:
+        return ConnectError(f"The controller of {self.outputs.env!r} refused: {printable(refusal.error)}")
+
     def _unreachable(self, error: Exception, *, was_turned_away: bool = False) -> Exception:
         env = self.outputs.env
         if isinstance(error, ssl.SSLError) or was_turned_away:
@@ -179,5 +224,39 @@ class Access:
             return ConnectError(f"{failure}. {self._tunnel_error}")
         return ConnectError(
             f"{failure}: {str(error) or 'no answer'}. "
-            "Check that the stack is up in this cluster and, in a pod, its allow_namespaces."
+            "Check that the stack is up in this cluster and, in a pod, its allow_namespaces. "
+            f"From a pod of another cluster, set {TUNNEL_VARIABLE}=always."
         )
+
+
+class _WakeWait:
+    """One wait for a scheduler, over however many connections it takes."""
+
+    def __init__(self, model: str, timeout: float) -> None:
+        self.model, self.reason = model, "starting"
+        self._timeout, self._began = timeout, time.monotonic()
+        self._told: str | None = None
+        self._told_at = 0.0
+
+    def seconds_left(self) -> float:
+        """Also tells the user the reason when that is due, and raises when no time is left."""
+        waited = time.monotonic() - self._began
+        if waited >= self._timeout:
+            raise ConnectError(
+                f"The scheduler of {self.model!r} did not start in {self._timeout:g} s: "
+                f"{printable(self.reason)}"
+            )
+        if waited >= _QUIET_SECONDS and (
+            self.reason != self._told or waited - self._told_at >= _REMINDER_SECONDS
+        ):
+            say(f"waking {self.model}: {self.reason}")
+            self._told, self._told_at = self.reason, waited
+        return self._timeout - waited
+
+
+def ask_status(outputs: Outputs) -> StatusReport:
+    async def ask() -> StatusReport:
+        async with contextlib.aclosing(ControllerClient(outputs)) as controller:
+            return await controller.status()
+
+    return asyncio.run(ask())

@@ -1,67 +1,19 @@
-"""A stack's outputs: the versioned contract between `up` and the jobs that connect."""
+"""Finding a stack's outputs: in a file, in this process's variables, or in Pulumi."""
 
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from daskstack.errors import StackNotUpError, UnknownModelError, suggest
 from daskstack.host.project import Project
 from daskstack.protocol import constants
-from daskstack.protocol.channel import Credentials
 from daskstack.protocol.constants import OUTPUTS_VARIABLE
-
-VERSION = 1
-EXPORT_NAME = "daskstack"
-SECRET_KEY = "outputs.json"
+from daskstack.protocol.outputs import EXPORT_NAME, HOW_TO_WRITE, SECRET_KEY, Outputs
+from daskstack.protocol.tls import Credentials
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-
-_HIDDEN = "[secret]"
-_HOW_TO_WRITE = "Write them with `daskstack outputs ENV --output FILE`."
-
-
-@dataclass(frozen=True)
-class Outputs:
-    env: str
-    name: str
-    target: str
-    controller: str
-    # Each model's scheduler address. A stack's controller may know models that were added later.
-    models: dict[str, str]
-    credentials: Credentials = field(repr=False)
-    document: Mapping[str, Any] = field(repr=False)
-
-    @property
-    def kubernetes(self) -> Mapping[str, str] | None:
-        return self.document.get("kubernetes")
-
-    def redacted(self) -> dict[str, Any]:
-        return {**self.document, "tls": {"expires": self.document["tls"].get("expires"), "key": _HIDDEN}}
-
-    @classmethod
-    def parse(cls, document: Mapping[str, Any], origin: str) -> "Outputs":
-        try:
-            if document["version"] > VERSION:
-                raise StackNotUpError(f"{origin} comes from a newer daskstack. Upgrade daskstack here.")
-            tls = document["tls"]
-            if "PRIVATE KEY" not in tls["key"]:
-                raise StackNotUpError(
-                    f"{origin} holds no key, as it was shown with secrets hidden. {_HOW_TO_WRITE}"
-                )
-            return cls(
-                env=document["env"],
-                name=document["name"],
-                target=document["target"],
-                controller=document["controller"],
-                models={name: model["address"] for name, model in document["models"].items()},
-                credentials=Credentials(tls["ca"], tls["cert"], tls["key"]),
-                document=document,
-            )
-        except (AttributeError, KeyError, TypeError):
-            raise StackNotUpError(f"{origin} is not a stack's outputs. {_HOW_TO_WRITE}") from None
 
 
 def find_stacks(env: str | None, source: Source | None = None) -> list[Outputs]:
@@ -101,7 +53,6 @@ def own_stack() -> Outputs:
         controller=variables[constants.CONTROLLER_VARIABLE],
         models={variables[constants.MODEL_VARIABLE]: variables["DASK_SCHEDULER_ADDRESS"]},
         credentials=Credentials.read(Path(variables[constants.TLS_VARIABLE])),
-        document={},
     )
 
 
@@ -129,8 +80,8 @@ def _read(path: Path) -> Mapping[str, Any]:
         data = json.loads((path / SECRET_KEY if path.is_dir() else path).read_bytes())
     except OSError as error:
         raise StackNotUpError(
-            f"Cannot read the outputs in {path}: {error.strerror}. {_HOW_TO_WRITE}"
+            f"Cannot read the outputs in {path}: {error.strerror}. {HOW_TO_WRITE}"
         ) from None
     except ValueError:
-        raise StackNotUpError(f"{path} is not JSON. {_HOW_TO_WRITE}") from None
+        raise StackNotUpError(f"{path} is not JSON. {HOW_TO_WRITE}") from None
     return data if isinstance(data, dict) else {}

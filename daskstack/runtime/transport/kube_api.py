@@ -14,7 +14,7 @@ from typing import Any
 import kr8s.asyncio
 
 from daskstack.errors import ConnectError, printable
-from daskstack.runtime.transport.discovery import Outputs
+from daskstack.protocol.outputs import Outputs
 
 _PLUGIN_SECONDS = 120
 _ANSWER_SECONDS = 30
@@ -42,6 +42,8 @@ class KubeApi:
     def __init__(self, place: Mapping[str, str], api: Any) -> None:
         self.namespace, self._place, self._api = place["namespace"], place, api
         self._logging_in = asyncio.Lock()
+        # Earlier logins, whose streams may still be open.
+        self._replaced: list[Any] = []
 
     @classmethod
     async def open(cls, outputs: Outputs) -> "KubeApi":
@@ -58,8 +60,17 @@ class KubeApi:
     async def at(cls, place: Mapping[str, str]) -> "KubeApi":
         """`place` has a namespace, and may have a kubeconfig and a context."""
         api = cls(place, await _log_in(place))
-        await api._try_server()
+        try:
+            await api._try_server()
+        except BaseException:
+            await api.aclose()
+            raise
         return api
+
+    async def aclose(self) -> None:
+        for api in (*self._replaced, self._api):
+            if session := api._session:  # kr8s has no way to close it
+                await session.aclose()
 
     @contextlib.asynccontextmanager
     async def request(self, method: str, path: str, **options: Any) -> AsyncIterator[Any]:
@@ -77,6 +88,7 @@ class KubeApi:
             async with self._logging_in:
                 if self._api is api:
                     self._api = await _log_in(self._place)
+                    self._replaced.append(api)
 
     def websocket(self, path: str, **options: Any) -> Any:
         """It does not renew the token, so make a request first."""

@@ -7,28 +7,48 @@ from typing import Any
 from distributed.core import ConnectionPool
 
 from daskstack.errors import ConnectError
-from daskstack.runtime.transport.controller_client import WAKE_SECONDS, Access
-from daskstack.runtime.transport.discovery import Outputs
+from daskstack.protocol import rpc
+from daskstack.protocol.client_scheduler import Hello, Welcome
+from daskstack.protocol.outputs import Outputs
+from daskstack.runtime.transport.controller_client import WAKE_SECONDS, ControllerClient
+
+
+class SchedulerClient:
+    def __init__(self, peer: Any) -> None:
+        """`peer` is one of Dask's RPC objects."""
+        self._peer = peer
+        # The scheduler's protocol. Every scheduler understands the first.
+        self.version = 1
+
+    async def hello(self) -> Welcome:
+        welcome = await rpc.call(self._peer, Hello())
+        self.version = welcome.version
+        return welcome
+
+    async def ask(self, request: rpc.Request[rpc.Reply]) -> rpc.Reply:
+        return await rpc.call(self._peer, request, self.version)
 
 
 @contextlib.asynccontextmanager
-async def plain_rpc(access: Access, address: str) -> AsyncIterator[Any]:
-    """A scheduler's handlers, as methods that take and return plain data."""
-    security = {"ssl_context": access.context, "require_encryption": True}
+async def scheduler_at(controller: ControllerClient, address: str) -> AsyncIterator[SchedulerClient]:
+    security = {"ssl_context": controller.context, "require_encryption": True}
     async with ConnectionPool(
         serializers=["msgpack"], deserializers=["msgpack"], connection_args=security
     ) as pool:
-        yield pool(address)
+        yield SchedulerClient(pool(address))
 
 
 @contextlib.asynccontextmanager
-async def control(outputs: Outputs, model: str, timeout: float = WAKE_SECONDS) -> AsyncIterator[Any]:
+async def woken_scheduler(
+    outputs: Outputs, model: str, timeout: float = WAKE_SECONDS
+) -> AsyncIterator[SchedulerClient]:
     """Wake a model, and keep it awake while the block uses its scheduler."""
-    access = Access(outputs)
     try:
-        async with access.awake(model, timeout) as address, plain_rpc(access, address) as scheduler:
+        async with (
+            contextlib.aclosing(ControllerClient(outputs)) as controller,
+            controller.awake(model, timeout) as address,
+            scheduler_at(controller, address) as scheduler,
+        ):
             yield scheduler
     except OSError as error:
         raise ConnectError(f"Lost the scheduler of {model!r}: {error}") from None
-    finally:
-        await access.aclose()

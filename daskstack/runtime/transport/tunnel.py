@@ -9,9 +9,10 @@ from socket import SO_LINGER, SOL_SOCKET
 from typing import Any
 
 from daskstack.errors import ConnectError
-from daskstack.protocol.channel import first_to_end, split_address
+from daskstack.loops import first_to_end
+from daskstack.protocol.channel import split_address
 from daskstack.protocol.constants import UNIT_LABEL
-from daskstack.runtime.transport.discovery import Outputs
+from daskstack.protocol.outputs import Outputs
 from daskstack.runtime.transport.kube_api import KubeApi, RefusedError
 
 _CHUNK = 2**20
@@ -48,6 +49,7 @@ class Tunnels:
         for connection in self._connections:
             connection.cancel()
         await asyncio.gather(*self._connections, return_exceptions=True)
+        await self._api.aclose()
 
     async def _accept(
         self, unit: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -1,0 +1,57 @@
+"""The private parts of Dask that a stack relies on, and the refusal of a Dask that lacks one.
+
+Imports nothing of Dask's itself, so that it can still explain a Dask on which the rest would not import.
+"""
+
+from typing import Any
+
+from packaging.version import Version
+
+from daskstack.runtime.dask_internals.contract import RUNNING_TASK, TASKS, missing
+
+OLDEST_DASK = Version("2025.1")
+
+_EVERYWHERE = (".connection_args", ".listeners")
+PARTS = {
+    "scheduler": (
+        *_EVERYWHERE,
+        *TASKS,
+        "distributed.client:FutureState.wait",
+        "distributed.scheduler:TaskState._queueable",
+        "distributed.scheduler:TaskState.exception_blame",
+        "distributed.scheduler:_materialize_graph",
+        "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin._calculate_worker_for",
+        "distributed.stealing:WorkStealing.move_task_request",
+        ".WORKER_SATURATION",
+        "._reschedule",
+        ".check_idle_saturated",
+        ".handle_worker_status_change",
+        ".idle_task_count",
+        ".is_rootish",
+        ".request_acquire_replicas",
+        ".stimulus_queue_slots_maybe_opened",
+        ".transition",
+        ".transitions",
+        ".valid_workers",
+    ),
+    "worker": (
+        *_EVERYWHERE,
+        *TASKS,
+        *RUNNING_TASK,
+        ".batched_stream",
+        ".startup_information",
+    ),
+    "nanny": _EVERYWHERE,
+}
+
+
+def refusal(role: str, server: Any, dask_version: str) -> str | None:
+    """Why this Dask cannot run a `role` of a stack. None if it can."""
+    if Version(dask_version).release < OLDEST_DASK.release:
+        return f"This image has Dask {dask_version}, and daskstack needs {OLDEST_DASK} or later."
+    if lacking := missing(PARTS[role], server):
+        return (
+            f"This daskstack does not support Dask {dask_version}, which lacks {', '.join(lacking)}. "
+            "Upgrade daskstack and run `daskstack up`, or put an older Dask in the image."
+        )
+    return None

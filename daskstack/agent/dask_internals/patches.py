@@ -1,0 +1,116 @@
+"""Changes to a scheduler's own methods. Dask's plugins can watch tasks, but cannot place them."""
+
+import functools
+import inspect
+import math
+import pickle
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+import distributed.scheduler
+from distributed import Scheduler
+from distributed.comm.core import Comm
+from distributed.scheduler import TaskState, WorkerState
+
+from daskstack.agent.dask_internals.unfuse import unfuse
+from daskstack.marks import Mark
+
+
+class PlacementRules(Protocol):
+    def allowed_workers(
+        self, task: TaskState, by_dask: set[WorkerState] | None
+    ) -> set[WorkerState] | None: ...
+
+    def is_routed(self, task: TaskState) -> bool: ...
+
+    def serves_default(self, worker: WorkerState) -> bool: ...
+
+
+def enforce_placement(scheduler: Scheduler, rules: PlacementRules) -> None:
+    """Make each of Dask's ways to pick a worker respect groups."""
+    patched: Any = scheduler
+    valid_workers, is_rootish = scheduler.valid_workers, scheduler.is_rootish
+    is_queuing = math.isfinite(scheduler.WORKER_SATURATION)
+
+    class DefaultWorkers(set[WorkerState]):
+        def add(self, worker: WorkerState) -> None:
+            if worker not in self and rules.serves_default(worker):
+                super().add(worker)
+
+    # Dask asks valid_workers when it places an ordinary task, and when it steals one.
+    patched.valid_workers = lambda task: rules.allowed_workers(task, valid_workers(task))
+    # Dask gives queued root tasks to any worker in idle_task_count, so keep only default-group workers in it.
+    patched.idle_task_count = DefaultWorkers()
+    # Dask sends a root task that does not queue to any worker at all, so treat those as ordinary tasks.
+    patched.is_rootish = lambda task: (
+        is_queuing and task._queueable and not rules.is_routed(task) and is_rootish(task)
+    )
+    _keep_shuffles_on_their_group(scheduler)
+    _unfuse_new_graphs()
+
+
+def choose_scatter_workers(
+    scheduler: Scheduler, choose: Callable[[Comm, list[str] | None, float], Awaitable[list[str] | None]]
+) -> None:
+    """Let `choose`, which is given the scatter's `workers` and `timeout`, name the real workers."""
+    scatter = scheduler.handlers["scatter"]
+    takes_comm = "comm" in inspect.signature(scatter).parameters
+
+    async def scatter_to_chosen(comm: Comm, workers: list[str] | None = None, **arguments: Any) -> Any:
+        chosen = await choose(comm, workers, arguments["timeout"])
+        return await scatter(workers=chosen, **arguments, **({"comm": comm} if takes_comm else {}))
+
+    scheduler.handlers["scatter"] = scatter_to_chosen
+
+
+def explain_killed_tasks(scheduler: Scheduler, explain: Callable[[Any], Exception]) -> None:
+    """Let `explain` replace the error of a task that has killed too many workers."""
+    transition = scheduler.transition
+
+    def explained(key: Any, finish: Any, stimulus_id: str, **details: Any) -> Any:
+        if finish == "erred" and details.get("worker") and isinstance(details.get("exception"), bytes):
+            details["exception"] = pickle.dumps(explain(pickle.loads(details["exception"])))
+        return transition(key, finish, stimulus_id, **details)
+
+    scheduler.transition = explained  # type: ignore[method-assign]
+
+
+def _keep_shuffles_on_their_group(scheduler: Scheduler) -> None:
+    """A shuffle pins its outputs across all workers, unless its barrier names some."""
+    plugin: Any = scheduler.plugins["shuffle"]
+    spread_outputs = plugin._calculate_worker_for
+
+    def spread_within_group(spec: Any) -> Any:
+        barrier = scheduler.tasks[f"shuffle-barrier-{spec.id}"]
+        outputs_and_inputs = (
+            next(iter(tasks), barrier) for tasks in (barrier.dependents, barrier.dependencies)
+        )
+        workers = next(filter(None, map(scheduler.valid_workers, outputs_and_inputs)), scheduler.running)
+        named, barrier.worker_restrictions = barrier.worker_restrictions, {one.address for one in workers}
+        try:
+            return spread_outputs(spec)
+        finally:
+            barrier.worker_restrictions = named
+
+    plugin._calculate_worker_for = spread_within_group
+
+
+@functools.cache  # the patch is to Dask's module, so a second scheduler must not repeat it
+def _unfuse_new_graphs() -> None:
+    materialize = distributed.scheduler._materialize_graph
+
+    def materialize_unfused(*args: Any, **kwargs: Any) -> Any:
+        result: Any = materialize(*args, **kwargs)
+        # Older Dasks return each task's dependencies between these two.
+        graph, *dependencies, annotations = result
+        for key, task in list(graph.items()) if Mark.in_use else ():
+            for new_key, piece in unfuse(key, task).items():
+                graph[new_key] = piece
+                for by_key in dependencies:
+                    by_key[new_key] = set(piece.dependencies)
+                for by_key in annotations.values():
+                    if key in by_key:
+                        by_key[new_key] = by_key[key]
+        return result
+
+    distributed.scheduler._materialize_graph = materialize_unfused

@@ -1,0 +1,33 @@
+"""Rewrites a new task's restrictions, which Dask expects to stay as they were submitted."""
+
+from distributed import Scheduler
+from distributed.scheduler import TaskState
+
+from daskstack.marks import SEEN_ANNOTATION, Mark
+
+
+def add_mark(scheduler: Scheduler, task: TaskState, mark: Mark) -> None:
+    """Restrict a task as if the mark's resources and workers had been passed to `submit`."""
+    task.annotations = (task.annotations or {}) | {SEEN_ANNOTATION: str(mark)}
+    if mark.resources:
+        task.resource_restrictions = dict(mark.resources) | (task.resource_restrictions or {})
+    task.loose_restrictions |= mark.loose
+    for name in mark.workers:
+        try:
+            task.worker_restrictions = {*(task.worker_restrictions or ()), scheduler.coerce_address(name)}
+        except ValueError:
+            task.host_restrictions = {*(task.host_restrictions or ()), name}
+
+
+def make_strict(task: TaskState) -> None:
+    task.loose_restrictions = False
+
+
+def keep_hosts(task: TaskState, hosts: set[str]) -> None:
+    task.host_restrictions = hosts or None
+
+
+def unpin(task: TaskState) -> None:
+    """Leave the choice of a worker to the router."""
+    task.worker_restrictions = task.host_restrictions = None
+    task.loose_restrictions = False

@@ -1,0 +1,41 @@
+"""What the agent reads and sets inside Dask's servers, a worker above all."""
+
+import ssl
+from typing import Any
+
+from distributed import Worker
+from distributed.core import Status
+
+_STARTED = ("executing", "long-running", "memory", "error", "resumed")
+
+
+def tls_contexts(server: Any) -> list[ssl.SSLContext]:
+    """Those with which a scheduler, a worker or a nanny listens and connects."""
+    listening = [listener.server_args.get("ssl_options") for listener in server.listeners]
+    return [context for context in (*listening, server.connection_args.get("ssl_context")) if context]
+
+
+def introduce(worker: Worker, name: str, key: str, information: object) -> None:
+    """Name a worker that has yet to join. Its scheduler will find `information` in `extra[key]`."""
+    worker.name = name
+    worker.startup_information[key] = lambda _: information
+
+
+def has_ever_joined(worker: Worker) -> bool:
+    return worker.batched_stream.comm is not None
+
+
+def has_started(worker: Worker, key: Any) -> bool:
+    task = worker.state.tasks.get(key)
+    return task is not None and task.state in _STARTED
+
+
+def pause(worker: Worker) -> None:
+    """Not to Dask's `paused`, which its memory monitor would undo."""
+    if worker.status in (Status.running, Status.paused):
+        worker.status = Status.closing_gracefully
+
+
+def resume(worker: Worker) -> None:
+    if worker.status == Status.closing_gracefully:
+        worker.status = Status.running

@@ -1,0 +1,37 @@
+"""How many replicas a group should have, and which of its pods to delete. Pure."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from daskstack.agent.instances.record import InstanceRecord, State
+
+_STAYING = (State.SERVING, State.DRAINING, State.RESUMING)
+_ENDING = (State.TERMINATING, State.DRAINED)
+
+
+class PodChoice(NamedTuple):
+    replicas: int
+    delete: frozenset[str]
+
+
+def choose_pods(wanted: int, records: Collection[InstanceRecord]) -> PodChoice:
+    """Names every pod that is to go. Left to choose, Kubernetes might delete one that holds results."""
+    staying = sum(record.state in _STAYING for record in records)
+    # The results of a terminating instance need a worker to go to.
+    needs_successor = any(record.state is State.TERMINATING for record in records)
+    replicas = max(wanted, staying, 1 if needs_successor else 0)
+
+    delete = {record.name for record in records if record.state in _ENDING}
+    pending, running = [], []
+    for record in records:
+        if record.state in (*_STAYING, *_ENDING) or record.pod is None or record.pod.phase == "stopping":
+            continue
+        if record.state is State.RESTARTING and record.pod.trouble:
+            # A pod that crashed under a task would sit out a back-off. Its replacement has none.
+            delete.add(record.name)
+        elif record.pod.phase == "pending":
+            pending.append(record.name)
+        else:
+            running.append(record.name)
+    surplus = max(staying + len(pending) + len(running) - replicas, 0)
+    return PodChoice(replicas, frozenset(delete.union([*pending, *running][:surplus])))

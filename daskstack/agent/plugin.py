@@ -1,0 +1,203 @@
+"""The agent in a scheduler: passes Dask's events to its parts, and reports each step to the controller."""
+
+import asyncio
+import logging
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+
+from daskstack.agent.clock import Clock
+from daskstack.agent.controller_link import Link
+from daskstack.agent.dask_internals import patches
+from daskstack.agent.dask_internals.leak_cleanup import LeakCleanup
+from daskstack.agent.handlers import Handlers
+from daskstack.agent.instances.drain_manager import DrainManager
+from daskstack.agent.instances.oom import OomTracker
+from daskstack.agent.instances.registry import Registry, group_of, introduction_of
+from daskstack.agent.routing.rebalance import rebalance
+from daskstack.agent.routing.router import Router
+from daskstack.agent.scaling.autoscaler import Autoscaler
+from daskstack.agent.scaling.idle import IdleTimer
+from daskstack.agent.scaling.scale_requests import ScaleRequests
+from daskstack.agent.scaling.task_load import LoadReader
+from daskstack.agent.steps import Steps
+from daskstack.agent.task_usage import TaskCounters
+from daskstack.agent.worker_waits import WorkerWaits
+from daskstack.loops import supervise
+from daskstack.protocol.client_scheduler import NEWS_TOPIC, PACKAGES_TOPIC, InstalledPackages
+from daskstack.protocol.messages import to_data
+from daskstack.protocol.reports import SchedulerReport
+from daskstack.protocol.scheduler_controller import Demand, Supply
+from daskstack.protocol.units import Shape, scheduler_unit
+
+logger = logging.getLogger("distributed.daskstack")
+
+# An `up` that renames a group removes the old one and adds the new one within this time.
+REDEPLOY_SECONDS = 10
+# Dask lists these among its clients, though no user's process is behind them.
+_INTERNAL_CLIENTS = ("fire-and-forget", "published-", "Client-worker-", "queue-", "variable-")
+
+
+class Agent(SchedulerPlugin):
+    name = "daskstack"
+
+    def __init__(self, scheduler: Scheduler, link: Link, clock: Clock, instance: str) -> None:
+        self._scheduler, self._link, self._clock, self._instance = scheduler, link, clock, instance
+        self.steps, self.registry = Steps(), Registry()
+        self._router = Router(scheduler, self.registry)
+        self._backpressure = self._router.backpressure
+        self._drains = DrainManager(scheduler, self.registry, clock, self.steps.request)
+        self._load, self._requests = LoadReader(scheduler, self.registry, self._router), ScaleRequests()
+        self._autoscaler = Autoscaler(
+            scheduler, self.registry, self._router, self._drains, self._load, self._requests, self._tell
+        )
+        self._oom, self._counters = OomTracker(self.registry, self._tell), TaskCounters()
+        self._idle = IdleTimer(clock())
+        self._has_supply = asyncio.Event()
+        self._routed_shapes: dict[str, Shape] = {}
+        self._shapes_changed_at: float | None = None
+        self._loops: list[asyncio.Task[None]] = []
+
+    async def begin(self, dashboard_host: str) -> None:
+        """Returns once the groups are known. Dask serves nobody until then, so no task goes unrouted."""
+        scheduler, registry, steps = self._scheduler, self.registry, self.steps
+        waits = WorkerWaits(scheduler, registry, self._autoscaler, steps, self._clock, self._tell)
+        patches.enforce_placement(scheduler, self._router)
+        patches.explain_killed_tasks(scheduler, self._oom.explain)
+        patches.choose_scatter_workers(scheduler, waits.workers_for_scatter)
+        Handlers(
+            scheduler=scheduler,
+            registry=registry,
+            autoscaler=self._autoscaler,
+            requests=self._requests,
+            drains=self._drains,
+            waits=waits,
+            counters=self._counters,
+            steps=steps,
+            clock=self._clock,
+            dashboard_host=dashboard_host,
+        ).register()
+        scheduler.add_plugin(self)
+        self._loops += [
+            supervise("The link to the controller", lambda: self._link.run(self._take_supply)),
+            supervise("The cleanup of Dask's records", LeakCleanup(scheduler).run),
+        ]
+        await self._has_supply.wait()
+        self._loops.append(supervise("The scaling loop", lambda: steps.run(self._step, self._is_busy)))
+
+    async def before_close(self) -> None:
+        for loop in self._loops:
+            loop.cancel()
+
+    def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Any], **kwargs: Any) -> None:
+        submitted = [scheduler.tasks[key] for key in tasks]
+        self._router.admit(submitted)
+        self._counters.submitted(client, submitted)
+        self.steps.request()
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        # Dask calls this five times for every task, so any work here slows every graph.
+        task = self._scheduler.tasks[key]
+        if finish == "waiting":
+            self._load.task_waits(task)
+        elif start == "waiting":
+            self._load.task_stops_waiting(task)
+            if finish == "no-worker":
+                self.steps.request()
+        elif start == "processing" and (worker := self._scheduler.workers.get(kwargs.get("worker", ""))):
+            group, spans = group_of(worker), kwargs.get("startstops") or ()
+            seconds = sum(span["stop"] - span["start"] for span in spans if span["action"] == "compute")
+            self._autoscaler.note_busy(group)
+            self._counters.finished(task, group, seconds)
+            if finish == "memory":
+                self._load.task_finished(task, seconds)
+        if self._backpressure.is_active:
+            self._backpressure.transition(task, finish)
+        if finish == "processing":
+            self._counters.assigned(task)
+        elif finish == "forgotten":
+            self._router.forget(task)
+            self._counters.forget(task)
+            self._oom.forget(key)
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        state, packages_before = scheduler.workers[worker], dict(self.registry.packages)
+        if (new := introduction_of(state)) and new.gpu_fault:
+            peers = map(introduction_of, self.registry.workers[new.group])
+            if not any(peer and peer.gpu_fault for peer in peers):
+                self._tell(f"{new.group}: its workers cannot see their GPUs. {new.gpu_fault}")
+        self.registry.add(state)
+        if self.registry.packages != packages_before:
+            scheduler.log_event(PACKAGES_TOPIC, to_data(InstalledPackages(self.registry.packages)))
+        self.steps.request()
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        # Only this event names a lost worker's tasks: Dask takes them off it before it calls `remove_worker`.
+        is_death = isinstance(msg, dict) and msg.get("action") == "remove-worker" and not msg.get("expected")
+        if is_death and (record := self.registry.record_at(topic)):
+            self._oom.worker_died(record, msg["processing-tasks"])
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        self.registry.remove(worker)
+        self.steps.request()
+
+    def add_client(self, scheduler: Scheduler, client: str) -> None:
+        self._idle.note_use(self._clock())
+        self.steps.request()
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self._requests.release(client)
+        self._counters.release(client)
+        self._idle.note_use(self._clock())
+        self.steps.request()
+
+    def _take_supply(self, supply: Supply) -> None:
+        if own := scheduler_unit(supply.units):
+            self._idle.timeout = own.declaration.idle_timeout
+        for record, cause in self.registry.update(supply.units):
+            self._oom.instance_ended(record, cause)
+        if self.registry.shapes != self._routed_shapes:
+            self._router.shapes_changed()
+            self._routed_shapes, self._shapes_changed_at = self.registry.shapes, self._clock()
+        if not self._has_supply.is_set():
+            # Later copies only echo this scheduler's own requests, and would revive withdrawn ones.
+            for request in supply.scale_requests:
+                self._requests.add(request)
+        self._has_supply.set()
+        self.steps.request()
+
+    def _tell(self, news: str) -> None:
+        logger.info("%s", news)
+        self._scheduler.log_event(NEWS_TOPIC, news)
+
+    def _is_busy(self) -> bool:
+        return bool(self._scheduler.tasks or self._scheduler.workers)
+
+    async def _step(self) -> None:
+        if self._link.is_up:
+            await self._drains.remove_lost_workers()
+        scheduler, now = self._scheduler, self._clock()
+        if self._shapes_changed_at is not None and now - self._shapes_changed_at > REDEPLOY_SECONDS:
+            self._shapes_changed_at = None
+            self._router.refuse_impossible()
+        clients = [name for name in scheduler.clients if not name.startswith(_INTERNAL_CLIENTS)]
+        busy_clients = [name for name in clients if scheduler.clients[name].wants_what]
+        self._requests.expire(now)
+        self._drains.follow_pods()
+        self._autoscaler.step(now, busy_clients, controller_is_away=not self._link.is_up)
+        self._backpressure.release()
+        rebalance(scheduler, self.registry, self._router)
+        await self._link.tell(self._demand(len(clients), now))
+
+    def _demand(self, clients: int, now: float) -> Demand:
+        choices = self._autoscaler.pod_choices()
+        # A published dataset is among the tasks, so it too keeps the scheduler awake.
+        is_used = bool(clients or self._scheduler.tasks or self._requests)
+        reports = {group: self._autoscaler.report(group) for group in choices}
+        return Demand(
+            workers={group: choice.replicas for group, choice in choices.items()},
+            retire=frozenset(name for choice in choices.values() for name in choice.delete),
+            idle=self._idle.is_idle(now, is_used=is_used),
+            report=SchedulerReport(self._instance, clients, reports),
+            scale_requests=self._requests.timed,
+        )

@@ -1,0 +1,21 @@
+"""What the autoscaler remembers of one group from step to step."""
+
+from dataclasses import dataclass, field
+
+from daskstack.agent.instances.scale_down import ScaleDown
+from daskstack.agent.scaling.estimates import StartTimer
+from daskstack.agent.scaling.target import Bounds, Target
+from daskstack.agent.scaling.wait_reasons import Narrator, Wait
+
+
+@dataclass
+class GroupState:
+    wait: Wait
+    target: Target = field(default_factory=Target)
+    timer: StartTimer = field(default_factory=StartTimer)
+    narrator: Narrator = field(default_factory=Narrator)
+    bounds: Bounds = field(default_factory=lambda: Bounds(0, 0))
+    scale_down: ScaleDown = field(default_factory=ScaleDown)
+    # The workers that the work calls for, and those wanted once the bounds and the idle timeout apply.
+    need: int = 0
+    wanted: int = 0

@@ -1,0 +1,22 @@
+"""When a scheduler has been unused for long enough to be put to sleep. Pure."""
+
+import math
+
+# A scheduler that no client has used since it started, as after `daskstack check`, sleeps after this.
+_UNUSED_SECONDS = 15
+
+
+class IdleTimer:
+    def __init__(self, now: float) -> None:
+        self.timeout = math.inf
+        self._started, self._last_used = now, -math.inf
+
+    def note_use(self, now: float) -> None:
+        self._last_used = now
+
+    def is_idle(self, now: float, *, is_used: bool) -> bool:
+        if is_used:
+            self.note_use(now)
+            return False
+        has_settled = now - self._started >= min(self.timeout, _UNUSED_SECONDS)
+        return has_settled and now - self._last_used >= self.timeout

@@ -1,0 +1,63 @@
+"""`preview`, `up` and `destroy` of an environment, each as the runs of Pulumi that it takes."""
+
+from collections.abc import Callable
+
+from daskstack.deploy import protection
+from daskstack.deploy.bulk import runs as bulk
+from daskstack.deploy.bulk.runs import AT_ONCE, User
+from daskstack.deploy.pulumi_stack import PulumiStack
+from daskstack.host.project import Project
+from daskstack.plan import StackPlan
+from daskstack.plan.review import load_reviewed
+
+
+class Update:
+    """An environment's stack file, and the Pulumi stack that is to match it."""
+
+    def __init__(self, project: Project, env: str) -> None:
+        self._project, self._env = project, env
+        # The warnings are left to the Pulumi program, which finds the same.
+        self.plan: StackPlan = load_reviewed(project.stack_file(env), env)[0]
+        self._is_local = self.plan.spec.target == "local"
+
+    def variables(self, tell: Callable[[str], None]) -> dict[str, str]:
+        return self._stack(tell, guard=False).variables(needs_plugins=not self._is_local)
+
+    def preview(self, tell: Callable[[str], None], *, as_json: bool, refresh: bool) -> None:
+        self._stack(tell).perform("preview", *_flags(json=as_json, refresh=refresh))
+
+    def up(self, user: User, *, refresh: bool) -> None:
+        stack, has_agreed = self._stack(user.tell), user.confirm is None
+        if not self._is_local:
+            bulk.recover(stack, user)
+            if len(self.plan.spec.models) >= bulk.FEWEST_MODELS:
+                if refresh:
+                    stack.perform("refresh", *_unasked(has_agreed))
+                    refresh = False
+                has_agreed |= bulk.up(stack, user)
+        stack.perform("up", *_unasked(has_agreed), *_flags(refresh=refresh))
+
+    def _stack(self, tell: Callable[[str], None], *, guard: bool = True) -> PulumiStack:
+        stack = PulumiStack(self._project, self._env, needs_plugins=not self._is_local)
+        if not stack.exists():
+            tell(f"Creating the Pulumi stack {self._env!r} ...")
+            stack.create()
+        elif guard:
+            protection.check_update(self._project, self._env, self.plan)
+        return stack
+
+
+def destroy(stack: PulumiStack, user: User) -> None:
+    """Does not read the stack file: a stack must go even if its file is broken or gone."""
+    bulk.recover(stack, user)
+    has_agreed = bulk.destroy(stack, user) or user.confirm is None
+    stack.perform("destroy", *_unasked(has_agreed))
+    stack.forget()
+
+
+def _unasked(has_agreed: bool) -> tuple[str, ...]:
+    return AT_ONCE if has_agreed else ()
+
+
+def _flags(**chosen: bool) -> list[str]:
+    return [f"--{name}" for name, is_chosen in chosen.items() if is_chosen]

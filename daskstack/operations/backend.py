@@ -1,0 +1,42 @@
+"""What the commands need of the place where a stack runs, beyond what its controller tells."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+Tell = Callable[[str], None]
+# Takes a line's source, and the line.
+Show = Callable[[str, str], None]
+
+# How long a job has between SIGTERM and SIGKILL.
+JOB_GRACE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    script: Path
+    arguments: list[str]
+    cores: float
+    memory: int
+    detach: bool
+
+
+@dataclass(frozen=True)
+class LogQuery:
+    """Without a model, the controller's log."""
+
+    model: str | None
+    group: str | None
+    tail: int
+    follow: bool
+
+
+class Backend(ABC):
+    @abstractmethod
+    async def read_logs(self, query: LogQuery, show: Show) -> None: ...
+
+    @abstractmethod
+    async def run_job(self, job: Job, tell: Tell) -> int:
+        """Print the script's output, and return its exit status. Cancelling this ends the job."""

@@ -1,0 +1,1 @@
+"""Logs and jobs of a stack whose instances are processes on this machine."""

@@ -1,0 +1,76 @@
+"""A stack's status: what its controller reports, with prices and warnings."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from daskstack.errors import DaskStackError
+from daskstack.host.project import Project
+from daskstack.protocol.client_controller import StatusReport
+from daskstack.protocol.messages import to_data
+from daskstack.protocol.outputs import Outputs
+from daskstack.protocol.reports import ModelStatus
+
+# Dollars an hour for one instance, by model and group. A scheduler's group is None.
+Prices = Mapping[tuple[str, str | None], float]
+
+_WARN_DAYS = 60
+
+
+@dataclass(frozen=True)
+class StackStatus:
+    env: str
+    target: str
+    models: dict[str, ModelStatus]
+    warnings: list[str] = field(default_factory=list)
+    prices: Prices = field(default_factory=dict)
+    metrics_port: int = 0
+
+    @classmethod
+    def of(cls, outputs: Outputs, report: StatusReport, prices: Prices) -> "StackStatus":
+        warnings = []
+        if outputs.expires and (days := (outputs.expires - time.time()) / 86400) < _WARN_DAYS:
+            warnings.append(
+                f"The certificates expire in {days:.0f} days. `daskstack up {outputs.env}` renews them."
+            )
+        return cls(outputs.env, outputs.target, report.models, warnings, prices, report.metrics_port)
+
+    def group_cost(self, model: str, group: str) -> float | None:
+        """In dollars an hour. None where the price is unknown."""
+        price, state = self.prices.get((model, group)), self.models[model].groups[group]
+        return None if price is None else round(price * (state.running + state.draining), 4)
+
+    def model_cost(self, model: str) -> float | None:
+        if (model, None) not in self.prices:
+            return None
+        scheduler = 0 if self.models[model].state == "asleep" else self.prices[model, None]
+        return round(
+            scheduler + sum(self.group_cost(model, group) or 0 for group in self.models[model].groups), 4
+        )
+
+    def document(self) -> dict[str, Any]:
+        """What `status --json` prints."""
+        models = to_data(self.models)
+        for name, model in models.items():
+            for group, figures in model["groups"].items():
+                if (cost := self.group_cost(name, group)) is not None:
+                    figures["usd_per_hour"] = cost
+            if (cost := self.model_cost(name)) is not None:
+                model["usd_per_hour"] = cost
+        about = {"env": self.env, "target": self.target, "warnings": self.warnings}
+        return {**about, "models": models, "metrics_port": self.metrics_port}
+
+
+def prices_of(outputs: Outputs) -> Prices:
+    """From the stack file, where there is one and the stack is on GKE."""
+    if outputs.target != "gke":
+        return {}
+    # Imported here, so that the status of any other stack does not wait for pydantic.
+    from daskstack.plan.gke.cost import instance_prices
+    from daskstack.plan.review import load_reviewed
+
+    try:
+        return instance_prices(load_reviewed(Project.find().stack_file(outputs.env), outputs.env)[0])
+    except DaskStackError:
+        return {}

@@ -1,0 +1,49 @@
+"""Between a client and the controller: one request for each connection."""
+
+from dataclasses import dataclass, field
+
+from daskstack.protocol.messages import Message
+from daskstack.protocol.reports import ModelStatus
+
+NO_SUCH_MODEL = "no such model"
+TOO_MANY_CONNECTIONS = "too many connections"
+
+
+@dataclass(frozen=True)
+class GetStatus(Message):
+    OP = "status"
+
+
+@dataclass(frozen=True)
+class StatusReport(Message):
+    OP = "status-report"
+    models: dict[str, ModelStatus]
+    metrics_port: int = 0
+
+
+@dataclass(frozen=True)
+class Wake(Message):
+    """Keeps the model awake until the connection closes. `WakeProgress` follows each change."""
+
+    OP = "wake"
+    model: str
+
+
+@dataclass(frozen=True)
+class WakeProgress(Message):
+    OP = "wake-progress"
+    address: str
+    ready: bool
+    reason: str = ""
+    fatal: bool = False
+
+
+@dataclass(frozen=True)
+class Refusal(Message):
+    """The controller's last message on a connection, also to a scheduler."""
+
+    OP = "refusal"
+    # NO_SUCH_MODEL, TOO_MANY_CONNECTIONS, or a sentence for people.
+    error: str
+    # With NO_SUCH_MODEL, the models that there are.
+    known: list[str] = field(default_factory=list)

@@ -1,0 +1,45 @@
+"""Between a scheduler and the controller. After `Attach`, each sends its whole state when that changes."""
+
+from dataclasses import dataclass, field
+
+from daskstack.protocol.messages import Message
+from daskstack.protocol.reports import SchedulerReport
+from daskstack.protocol.units import Unit
+
+
+@dataclass(frozen=True)
+class ScaleRequest:
+    """The range in which `owner` wants a group's size."""
+
+    owner: str
+    group: str
+    floor: int
+    ceiling: int
+    # Seconds since the epoch. None lasts as long as the client `owner` is connected.
+    until: float | None = None
+
+
+@dataclass(frozen=True)
+class Attach(Message):
+    OP = "attach"
+    model: str
+
+
+@dataclass(frozen=True)
+class Demand(Message):
+    OP = "demand"
+    # The replicas of each group, and the instances to delete.
+    workers: dict[str, int]
+    retire: frozenset[str]
+    idle: bool
+    report: SchedulerReport
+    # Those with an `until`. They have no client to send them again, so the controller keeps a copy.
+    scale_requests: list[ScaleRequest] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Supply(Message):
+    OP = "supply"
+    units: list[Unit]
+    # The controller's copy, from which a new scheduler starts.
+    scale_requests: list[ScaleRequest] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""The only code in clients and tasks that uses Dask's private parts. `contract` lists them."""

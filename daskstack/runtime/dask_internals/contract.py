@@ -1,0 +1,42 @@
+"""The private parts of Dask that clients and tasks rely on, and the test for whether a Dask has them."""
+
+import operator
+import pkgutil
+from collections.abc import Iterable
+
+# `module:name` is importable. `.name` is an attribute of a running client, scheduler or worker.
+TASKS = (
+    "dask._task_spec:Alias",
+    "dask._task_spec:DataNode",
+    "dask._task_spec:GraphNode",
+    "dask._task_spec:Task.data_producer",
+    "dask._task_spec:TaskRef",
+    "dask._task_spec:_execute_subgraph",
+)
+RUNNING_TASK = ("distributed.worker:thread_state", ".state.tasks", ".state.total_resources")
+CLIENT = (
+    "distributed:Client._close",
+    "distributed:Client._ensure_connected",
+    "distributed:Client._reconnect",
+    "distributed:Client._start",
+    "._start_arg",
+    "._timeout",
+)
+ON_BLOCKS = ("dask.tokenize:_tokenize", "dask.highlevelgraph:HighLevelGraph.from_collections")
+# Not checked at run time, since importing data frames is slow and needs pandas.
+DATA_FRAMES = ("dask.dataframe.dask_expr._collection:FrameBase",)
+
+
+def missing(parts: Iterable[str], owner: object = None) -> list[str]:
+    return [part for part in parts if not _has(owner, part)]
+
+
+def _has(owner: object, part: str) -> bool:
+    try:
+        if part.startswith("."):
+            operator.attrgetter(part[1:])(owner)
+        else:
+            pkgutil.resolve_name(part)
+    except (AttributeError, ImportError):
+        return False
+    return True
