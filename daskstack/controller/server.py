@@ -43,6 +43,7 @@ class ControllerServer:
         self._models: dict[str, Reconciler] = {}
         self._limits = Limits()
         self._metrics_port = 0
+        self._connections: set[asyncio.Task[None]] = set()
         platform.on_change = self._model_changed
 
     async def serve(
@@ -51,7 +52,7 @@ class ControllerServer:
         """`ports` are those for control and for metrics."""
         await self._platform.start()
         context = Credentials.read(tls_folder).context(server=True)
-        await asyncio.start_server(
+        control = await asyncio.start_server(
             self._accept,
             host,
             ports[0],
@@ -71,8 +72,12 @@ class ControllerServer:
         try:
             await loops[0]  # a local stack's watch ends when its folder is removed
         finally:
-            for loop in loops:
-                loop.cancel()
+            for task in (*loops, *self._connections):
+                task.cancel()
+            for model in self._models.values():
+                model.close()
+            control.close()
+            scraped.close()
 
     def status(self) -> dict[str, ModelStatus]:
         return {
@@ -95,7 +100,12 @@ class ControllerServer:
             for model in self._models.values():
                 model.tick(time.monotonic() - began)
 
-    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._converse(reader, writer))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.TimeoutError):
             channel = Channel(reader, writer)
             try:

@@ -62,7 +62,7 @@ def uids(objects):
     return {name: one["metadata"]["uid"] for name, one in objects.items()}
 
 
-def test_u3_up_finishes_though_groups_are_empty_or_cannot_be_scheduled(stack, get):
+def test_up_finishes_though_groups_are_empty_or_cannot_be_scheduled(stack, get):
     def reason():
         return json.loads(stack.cli("status", "dev", "--json").stdout)["models"]["unlucky"]["groups"][
             "stuck"
@@ -117,7 +117,7 @@ def test_workers_get_their_text_as_written_and_no_api_token(stack):
         assert client.submit(look).result() == (ODD, False)
 
 
-def test_p3_long_names_that_differ_at_the_end_both_work(stack):
+def test_long_names_that_differ_at_the_end_both_work(stack):
     with stack.connect(f"{LONG}1") as one, stack.connect(f"{LONG}2") as two:
         assert one.scheduler_info()["id"] != two.scheduler_info()["id"]
 
@@ -140,7 +140,7 @@ def test_a_second_up_changes_nothing_and_restarts_nothing(stack, get):
 
 
 @pytest.mark.parametrize("flags", [(), ("--refresh",)])
-def test_u2_an_edit_keeps_the_live_count(stack, get, flags):
+def test_an_edit_keeps_the_live_count(stack, get, flags):
     def deployment():
         return get("deployments")["dev-gluonts-cpu-worker"]
 

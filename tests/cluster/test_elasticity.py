@@ -10,6 +10,7 @@ from distributed import Event
 
 import daskstack
 from tests.support import tasks
+from tests.support.tasks import scale_and_wait
 from tests.support.waiting import until, until_equal
 
 GROUPS = {
@@ -22,9 +23,12 @@ GROUPS = {
     "crashing": {"worker_args": ["--worker-class", "no_such_module.Worker"], "pool": "cpu"},
 }
 MODELS = {
-    **{name: {"groups": ["cpu", "highmem"]} for name in ("s2", "s3", "s5", "s6", "heal", "outage", "roll")},
-    "s7": {"groups": ["late"]},
-    "s8": {"groups": ["cpu", "missing", "misnamed", "huge", "crashing"]},
+    **{
+        name: {"groups": ["cpu", "highmem"]}
+        for name in ("shrink", "holder", "delayed", "deleted", "heal", "outage", "roll")
+    },
+    "nodes": {"groups": ["late"]},
+    "broken": {"groups": ["cpu", "missing", "misnamed", "huge", "crashing"]},
     "small": {"groups": {"cpu": {"memory": "300Mi"}}},
 }
 
@@ -51,37 +55,32 @@ def pods(cluster, module_namespace):
     )
 
 
-def scale_and_wait(client, count, group="cpu"):
-    client.cluster.scale(count, group=group)
-    client.cluster.wait_for_workers(count, group=group, timeout=180)
-
-
-def test_s2_shrinking_one_group_keeps_the_others_pods(stack, pods):
-    with stack.connect("s2") as client:
+def test_shrinking_one_group_keeps_the_others_pods(stack, pods):
+    with stack.connect("shrink") as client:
         scale_and_wait(client, 2, "highmem")
         scale_and_wait(client, 4)
-        cpu, highmem = pods("s2", "cpu"), pods("s2", "highmem")
+        cpu, highmem = pods("shrink", "cpu"), pods("shrink", "highmem")
         values = client.scatter(list(range(40)))
         client.cluster.scale(1)
-        until(lambda: len(pods("s2", "cpu")) == 1, "three pods to go")
-        assert pods("s2", "cpu") < cpu and pods("s2", "highmem") == highmem
+        until(lambda: len(pods("shrink", "cpu")) == 1, "three pods to go")
+        assert pods("shrink", "cpu") < cpu and pods("shrink", "highmem") == highmem
         assert client.gather(values) == list(range(40))
 
 
-def test_s3_scattered_values_survive_and_the_last_holder_stays(stack, pods, caplog):
-    with stack.connect("s3") as client, caplog.at_level(logging.WARNING, "daskstack"):
+def test_scattered_values_survive_and_the_last_holder_stays(stack, pods, caplog):
+    with stack.connect("holder") as client, caplog.at_level(logging.WARNING, "daskstack"):
         scale_and_wait(client, 4)
         values = client.scatter(list(range(600)))
         client.cluster.scale(1)
-        until(lambda: len(pods("s3", "cpu")) == 1, "one pod to be left")
+        until(lambda: len(pods("holder", "cpu")) == 1, "one pod to be left")
         client.cluster.scale(0)
         until(lambda: "of results are still wanted" in caplog.text, "the caller to be told")
         assert client.gather(values) == list(range(600))
         del values
-        until(lambda: not pods("s3", "cpu"), "the last pod to go with its results")
+        until(lambda: not pods("holder", "cpu"), "the last pod to go with its results")
 
 
-def test_s5_a_drained_pod_takes_no_work_while_its_deletion_is_delayed(stack, pods, kubectl, module_namespace):
+def test_a_drained_pod_takes_no_work_while_its_deletion_is_delayed(stack, pods, kubectl, module_namespace):
     role = json.loads(kubectl("get", "role", "dev-controller", "-o", "json"))
     watching_only = [rule | {"verbs": ["list", "watch"]} for rule in role["rules"]]
 
@@ -92,7 +91,7 @@ def test_s5_a_drained_pod_takes_no_work_while_its_deletion_is_delayed(stack, pod
         account = f"--as=system:serviceaccount:{module_namespace}:dev-controller"
         return kubectl("auth", "can-i", "patch", "pods", account, check=False).strip() == "yes"
 
-    with stack.connect("s5") as client:
+    with stack.connect("delayed") as client:
         scale_and_wait(client, 2)
         set_rules(watching_only)
         try:
@@ -104,16 +103,16 @@ def test_s5_a_drained_pod_takes_no_work_while_its_deletion_is_delayed(stack, pod
                 for _ in range(20)
                 for pod in client.gather(client.map(tasks.instance, range(20), pure=False))
             }
-            assert len(ran_on) == 1 and len(pods("s5", "cpu")) == 2
+            assert len(ran_on) == 1 and len(pods("delayed", "cpu")) == 2
         finally:
             set_rules(role["rules"])
-        until_equal(lambda: pods("s5", "cpu"), ran_on)
+        until_equal(lambda: pods("delayed", "cpu"), ran_on)
 
 
-def test_s6_a_deleted_pod_hands_over_its_value_and_no_task_is_blamed(stack, pods, kubectl):
-    with stack.connect("s6") as client:
+def test_a_deleted_pod_hands_over_its_value_and_no_task_is_blamed(stack, pods, kubectl):
+    with stack.connect("deleted") as client:
         scale_and_wait(client, 1)
-        (first,) = pods("s6", "cpu")
+        (first,) = pods("deleted", "cpu")
         value, gate = client.scatter("irreplaceable"), Event()
         backlog = client.map(tasks.blocked, [gate] * 20, range(20), resources={"MEMORY": 1})
         until(
@@ -125,7 +124,7 @@ def test_s6_a_deleted_pod_hands_over_its_value_and_no_task_is_blamed(stack, pods
         gate.set()
         # The one that was running finished where it was.
         assert [name[-5:] for name in client.gather(backlog)].count(first[-5:]) == 1
-        until(lambda: first not in pods("s6", "cpu"), "the pod to end well within its grace period")
+        until(lambda: first not in pods("deleted", "cpu"), "the pod to end well within its grace period")
         assert value.result() == "irreplaceable"
         assert (
             client.run_on_scheduler(
@@ -135,11 +134,9 @@ def test_s6_a_deleted_pod_hands_over_its_value_and_no_task_is_blamed(stack, pods
         )
 
 
-def test_s7_workers_arrive_with_late_nodes_and_lost_pods_without_a_second_request(
-    stack, pods, kubectl, testbed
-):
+def test_workers_arrive_with_late_nodes_and_lost_pods_without_a_second_request(stack, pods, kubectl, testbed):
     labels = {"cloud.google.com/gke-nodepool": "late"}
-    with stack.connect("s7") as client:
+    with stack.connect("nodes") as client:
         try:
             client.cluster.scale(2)
             until(
@@ -152,7 +149,7 @@ def test_s7_workers_arrive_with_late_nodes_and_lost_pods_without_a_second_reques
             client.cluster.scale(6)
             kubectl("delete", "pod", min(tasks.instances(client, "late").values()), "--force")
             testbed.add_node("late2", labels=labels)
-            until_equal(lambda: (tasks.running(client)["late"], len(pods("s7", "late"))), (6, 6))
+            until_equal(lambda: (tasks.running(client)["late"], len(pods("nodes", "late"))), (6, 6))
         finally:
             client.cluster.scale(0)
             for node in ("late1", "late2"):
@@ -160,20 +157,20 @@ def test_s7_workers_arrive_with_late_nodes_and_lost_pods_without_a_second_reques
                     testbed.remove_node(node)
 
 
-def test_s8_a_waiting_caller_gets_the_pods_own_reason(stack, pods, caplog):
+def test_a_waiting_caller_gets_the_pods_own_reason(stack, pods, caplog):
     reasons = {
         "missing": "ErrImagePull|ImagePullBackOff",
         "misnamed": "InvalidImageName",
         "huge": "Unschedulable.*Insufficient memory",
         "crashing": "(?s)CrashLoopBackOff.*No module named 'no_such_module'",
     }
-    with stack.connect("s8") as client, caplog.at_level(logging.WARNING, "daskstack"):
+    with stack.connect("broken") as client, caplog.at_level(logging.WARNING, "daskstack"):
         futures = {group: client.submit(abs, -1, workers=[group]) for group in reasons}
         for group, reason in reasons.items():
             with pytest.raises(daskstack.WorkerStartError, match=reason):
                 futures[group].result()
         assert "huge: 0 of 1 workers, 1 task waiting: Unschedulable" in caplog.text
-        until(lambda: not any(pods("s8", group) for group in reasons), "the broken pods to go")
+        until(lambda: not any(pods("broken", group) for group in reasons), "the broken pods to go")
 
 
 def test_an_out_of_memory_kill_is_reported_with_the_limit(stack):

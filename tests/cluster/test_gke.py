@@ -141,7 +141,7 @@ def test_routed_tasks_land_on_their_pools(deployed, cluster, module_namespace):
             assert pool_of(cluster, module_namespace, future.result(timeout=120)) == machine
 
 
-def test_p8_schedulers_are_shielded_and_off_spot(deployed, cluster, module_namespace):
+def test_schedulers_are_shielded_and_off_spot(deployed, cluster, module_namespace):
     with deployed.connect("gluonts"):
         pods = cluster.get(module_namespace, "pods", "daskstack/role in (scheduler,controller)")
         assert [pool_of(cluster, module_namespace, pod) for pod in pods] == ["e2-standard-4"] * 2
@@ -149,7 +149,7 @@ def test_p8_schedulers_are_shielded_and_off_spot(deployed, cluster, module_names
     assert scheduler["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
 
 
-def test_p6_a_gpu_task_has_a_child_and_256_mib_of_shared_memory(deployed):
+def test_a_gpu_task_has_a_child_and_256_mib_of_shared_memory(deployed):
     def share():
         import multiprocessing
         import os
@@ -177,7 +177,7 @@ def test_p6_a_gpu_task_has_a_child_and_256_mib_of_shared_memory(deployed):
 @pytest.mark.parametrize(
     ("group", "expected"), [("gpu", DRIVER), ("cuda", f"/opt/own/lib:{DRIVER}"), ("cpu", None)]
 )
-def test_p7_the_drivers_folder_is_added_to_the_images_own(deployed, group, expected):
+def test_the_drivers_folder_is_added_to_the_images_own(deployed, group, expected):
     def library_path():
         # What the loader saw, and not what Python may have set since.
         variables = Path("/proc/self/environ").read_text().split("\0")
@@ -218,7 +218,7 @@ def test_prometheus_is_pointed_at_the_controllers_metrics_port(deployed, cluster
     ]
 
 
-def test_u4_only_a_new_pool_changes_anything(deployed, stack, google):
+def test_only_a_new_pool_changes_anything(deployed, stack, google):
     assert deployed.changes() == []
     # What Google reports once pools have been resized, and the first pool is gone.
     for pool in google.all("NodePool"):

@@ -96,7 +96,7 @@ def test_check_names_an_image_without_dask(stack):
     assert result.returncode == 1 and "this image lacks `dask`" in result.stdout
 
 
-def test_n2_a_cut_tunnel_reopens_on_its_port_and_closes_with_the_client(stack, testbed):
+def test_a_cut_tunnel_reopens_on_its_port_and_closes_with_the_client(stack, testbed):
     with stack.connect("same") as client:
         address = client.scheduler.address
         assert address.startswith("tls://127.0.0.1:")
@@ -143,7 +143,7 @@ def test_run_and_logs_outlast_the_api_server_and_show_each_line_once(stack, get,
     until(lambda: not get("jobs,pods,configmaps", "daskstack/role=job"), "the job to be removed")
 
 
-def test_n1_pods_opt_out_of_a_mesh_unless_told_otherwise(stack, get):
+def test_pods_opt_out_of_a_mesh_unless_told_otherwise(stack, get):
     def injection(model):
         deployments = get("deployments", f"daskstack/model={model}").values()
         pods = (one["spec"]["template"]["metadata"] for one in deployments)
@@ -153,7 +153,7 @@ def test_n1_pods_opt_out_of_a_mesh_unless_told_otherwise(stack, get):
     assert [injection(model) for model in ("same", "meshed", "annotated")] == [{"false"}, {"true"}, {"true"}]
 
 
-def test_u1_a_new_tag_changes_only_its_model_whose_schedulers_never_overlap(stack, cluster, get):
+def test_a_new_tag_changes_only_its_model_whose_schedulers_never_overlap(stack, cluster, get):
     def scheduler_pods():
         pods = get("pods", "daskstack/role=scheduler,daskstack/model=same").values()
         live = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]

@@ -122,7 +122,7 @@ def test_a_pod_connects_by_mounting_the_one_secret(neighbour, right_answer):
     assert neighbour.launch("plain", JOB) == right_answer
 
 
-def test_n2_a_pod_with_slow_dns_waits_for_it_and_opens_no_tunnel(neighbour, right_answer, testbed):
+def test_a_pod_with_slow_dns_waits_for_it_and_opens_no_tunnel(neighbour, right_answer, testbed):
     # Longer than a laptop waits before it takes the tunnel.
     options = [{"name": "timeout", "value": "2"}, {"name": "ndots", "value": "5"}]
     resolver = {"nameservers": ["127.0.0.1", HUB_ADDRESS], "searches": ["cluster.local"], "options": options}

@@ -10,7 +10,7 @@ import yaml
 
 from daskstack.components.gke import preflight
 from daskstack.errors import ToolError
-from daskstack.host.conda import cache_folder
+from daskstack.host.cache import cache_folder
 from daskstack.plan.review import load_reviewed
 from tests.gke.stacks import ROOT, stack, warnings_of
 
@@ -67,7 +67,7 @@ def test_validate_shows_warnings_and_loads_no_pulumi_sdk(project):
     assert warning["path"] == ["groups", "work", "max"]
 
 
-def test_p9_every_way_in_refuses_with_file_and_line(project):
+def test_every_way_in_refuses_with_file_and_line(project):
     project.cli("shell-env", "dev")  # makes the Pulumi stack
     project.write_stack(TOO_LARGE)
     results = [

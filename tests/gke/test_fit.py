@@ -11,7 +11,7 @@ from tests.gke.stacks import plan_of, refusal_of, stack, warnings_of, worker_of
 T4 = {"type": "nvidia-tesla-t4"}
 
 
-def test_p9_a_16gi_worker_is_refused_on_a_16_gb_machine_and_both_fixes_work():
+def test_a_16gi_worker_is_refused_on_a_16_gb_machine_and_both_fixes_work():
     small, worker = {"machine": "n2-standard-4"}, {"cpu": 2, "memory": "16Gi"}
     message = refusal_of(stack(small, worker))
     assert message.startswith("groups.work: a worker of {cpu: 2, memory: 16Gi} does not fit the pool 'main'.")

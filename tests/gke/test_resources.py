@@ -225,7 +225,7 @@ def test_a_warning_is_told_once_however_many_models_share_it():
     assert "groups.work: at 1 to a node" in warning
 
 
-def test_p9_a_stack_in_code_is_refused_before_anything_is_made():
+def test_a_stack_in_code_is_refused_before_anything_is_made():
     recording = Recording()
     with pytest.raises(SpecError, match="does not fit"):
         record(

@@ -14,7 +14,7 @@ import pytest
 from distributed.versions import VersionMismatchWarning
 
 import daskstack
-from daskstack.protocol.package_versions import this_environment
+from daskstack.protocol.package_versions import installed_versions
 from tests.support import tasks
 from tests.support.waiting import until, until_equal
 
@@ -80,7 +80,7 @@ def old(stack):
         yield model
 
 
-def test_p1_another_python_is_refused_before_anything_is_sent(stack):
+def test_another_python_is_refused_before_anything_is_sent(stack):
     with pytest.raises(daskstack.EnvironmentMismatchError) as caught:
         stack.connect("old")
     rows = [line.split() for line in str(caught.value).splitlines()]
@@ -105,7 +105,7 @@ def told(recwarn):
 
 def test_the_check_can_be_lowered_to_one_warning_or_turned_off(stack, monkeypatch, told):
     # Only in name, since a real other Python could crash the worker.
-    monkeypatch.setitem(this_environment(), "python", "3.9.0")
+    monkeypatch.setitem(installed_versions(), "python", "3.9.0")
     for check, warnings in (("off", 0), ("warn", 1), ("warn", 1)):
         with stack.connect("same", check=check) as client:
             assert client.submit(tasks.group).result() == "cpu" and len(told()) == warnings
@@ -115,13 +115,13 @@ def test_the_check_can_be_lowered_to_one_warning_or_turned_off(stack, monkeypatc
         stack.connect("same")
 
 
-def test_p1_another_patch_level_passes_in_silence(stack, monkeypatch, told):
-    monkeypatch.setitem(this_environment(), "python", f"{THIS_PYTHON}.99")
+def test_another_patch_level_passes_in_silence(stack, monkeypatch, told):
+    monkeypatch.setitem(installed_versions(), "python", f"{THIS_PYTHON}.99")
     with stack.connect("same") as client:
         assert client.submit(tasks.group).result() == "cpu" and not told()
 
 
-def test_p1_another_numpy_in_one_group_is_reported_once(stack, told):
+def test_another_numpy_in_one_group_is_reported_once(stack, told):
     with stack.connect("same") as client:
         assert client.submit(tasks.group).result() == "cpu" and not told()
         client.submit(tasks.group, resources={"GPU": 1}).result()
@@ -132,7 +132,7 @@ def test_p1_another_numpy_in_one_group_is_reported_once(stack, told):
     assert str(warning.message).split()[-6:] == ["numpy", np.__version__, "1.0.0", "the", "group", "gpu"]
 
 
-def test_p2_a_call_by_name_crosses_pythons_and_dasks(old):
+def test_a_call_by_name_crosses_pythons_and_dasks(old):
     frame = pd.DataFrame(
         {"value": [1.0, 2.0]}, index=pd.to_datetime(["2001-01-01", "2001-02-01"]).as_unit("ns")
     )

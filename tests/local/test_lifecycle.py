@@ -11,7 +11,8 @@ from distributed import Client, Security
 
 import daskstack
 from daskstack.components import pki
-from daskstack.protocol.channel import Credentials, split_address
+from daskstack.protocol.channel import split_address
+from daskstack.protocol.tls import Credentials
 from daskstack.runtime.client import security_for
 from tests.support import tasks
 from tests.support.waiting import until, until_equal
@@ -86,7 +87,7 @@ def test_everything_listens_on_loopback_and_keys_are_private(stack):
         assert "PRIVATE KEY" not in stack.cli(*command).stdout
 
 
-def test_n3_plain_text_and_another_stacks_certificate_are_refused(stack):
+def test_plain_text_and_another_stacks_certificate_are_refused(stack):
     outputs = stack.outputs["daskstack"]
     address = outputs["models"]["prophet"]["address"]
     with pytest.raises(OSError):

@@ -1,11 +1,11 @@
 """Tasks for tests, and views of a running model."""
 
-import asyncio
 import os
 
 from distributed import get_worker
 
-from daskstack.runtime.transport.controller_client import Access
+from daskstack.protocol.messages import to_data
+from daskstack.runtime.transport.controller_client import ask_status
 from daskstack.runtime.transport.discovery import find_stacks
 
 
@@ -48,12 +48,13 @@ def instances(client, name):
 
 def status(workspace):
     """What `daskstack status --json` has under `models`, without starting a process."""
+    return to_data(ask_status(find_stacks(None, workspace.outputs)[0]).models)
 
-    async def ask():
-        access = Access(find_stacks(None, workspace.outputs)[0])
-        try:
-            return (await access.ask({"op": "status"}))["models"]
-        finally:
-            await access.aclose()
 
-    return asyncio.run(ask())
+def wanted(client):
+    return {name: state["wanted"] for name, state in client.cluster.groups().items()}
+
+
+def scale_and_wait(client, count, group="cpu"):
+    client.cluster.scale(count, group=group)
+    client.cluster.wait_for_workers(count, group=group, timeout=180)

@@ -15,10 +15,13 @@ from daskstack.components.gke.kubeconfig import _render
 from daskstack.components.gke.preflight import AUTH_PLUGIN
 from daskstack.errors import ConnectError
 from daskstack.operations.kubernetes.namespace import Namespace
+from daskstack.plan.kubernetes.kinds import POD
 from daskstack.protocol.channel import split_address
-from daskstack.runtime.transport import controller_client as access_module
-from daskstack.runtime.transport.controller_client import Access
-from daskstack.runtime.transport.discovery import Outputs
+from daskstack.protocol.outputs import Outputs
+from daskstack.runtime.calls import Model
+from daskstack.runtime.transport import controller_client
+from daskstack.runtime.transport.controller_client import ControllerClient
+from daskstack.runtime.transport.kube_api import KubeApi
 
 SCHEDULER = "tls://prod-prophet-scheduler.dask.svc:8786"
 LOGGED_OUT = "echo 'Reauthentication failed. Run gcloud auth login.' >&2; exit 1"
@@ -89,26 +92,31 @@ def run(tmp_path, monkeypatch):
     """Runs a scenario, which is given the cluster and its stack's outputs."""
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("DASKSTACK_TUNNEL", "always")
-    monkeypatch.setitem(access_module._CONTROLLER_SECONDS, "gke", 0)
+    monkeypatch.setattr(controller_client, "_POD_RESTART_SECONDS", 0)
 
     async def serve(scenario, form):
         cluster, (socket,) = Cluster(tmp_path), netutil.bind_sockets(0, "127.0.0.1")
         server = httpserver.HTTPServer(cluster.application())
         server.add_socket(socket)
+        cluster.open_connections = server._connections
         kubeconfig = _render("ml", {"server": f"http://127.0.0.1:{socket.getsockname()[1]}"})
         if form == "file":
             (tmp_path / "config").write_text(kubeconfig)
             kubeconfig = str(tmp_path / "config")
-        document = {"id": "prod", "kubernetes": {"namespace": "dask", "kubeconfig": kubeconfig}}
+        place = {"namespace": "dask", "kubeconfig": kubeconfig}
         credentials = pki.issue("seed", "client", "client", time.time(), 3600)
         controller = "tls://prod-controller.dask.svc:8790"
         try:
-            outputs = Outputs("prod", "prod", "gke", controller, {}, credentials, document)
+            outputs = Outputs("prod", "prod", "gke", controller, {}, credentials, "prod", kubernetes=place)
             await asyncio.wait_for(scenario(cluster, outputs), 60)
         finally:
             server.stop()
 
     return lambda scenario, form="text in the outputs": asyncio.run(serve(scenario, form))
+
+
+async def open_namespace(outputs):
+    return Namespace(await KubeApi.open(outputs), outputs.id)
 
 
 async def echoes(connection):
@@ -117,19 +125,19 @@ async def echoes(connection):
     return await reader.readline() == b"hello\n"
 
 
-async def dial(access):
-    return await asyncio.open_connection(*split_address(await access.reach(SCHEDULER)))
+async def dial(controller):
+    return await asyncio.open_connection(*split_address(await controller.reach(SCHEDULER)))
 
 
 def test_a_tunnel_reopens_with_a_new_token_and_keeps_its_open_connections(run, kubeconfig_form):
     async def scenario(cluster, outputs):
-        async with contextlib.aclosing(Access(outputs)) as access:
-            long_lived = await dial(access)
+        async with contextlib.aclosing(ControllerClient(outputs)) as controller:
+            long_lived = await dial(controller)
             assert await echoes(long_lived)
             for runs in (2, 3):
                 cluster.expire_token()
                 # Together, as a browser opens them.
-                connections = [await dial(access) for _ in range(4)]
+                connections = [await dial(controller) for _ in range(4)]
                 assert all(await asyncio.gather(*map(echoes, connections)))
                 assert await echoes(long_lived)
                 assert cluster.plugin_runs == runs
@@ -139,12 +147,12 @@ def test_a_tunnel_reopens_with_a_new_token_and_keeps_its_open_connections(run, k
 
 def test_commands_get_a_new_token_and_keep_the_logs_that_they_follow(run, kubeconfig_form):
     async def scenario(cluster, outputs):
-        namespace = await Namespace.open(outputs)
+        namespace = await open_namespace(outputs)
         cluster.log.put_nowait("before")
         lines = namespace.log("pod", follow="true")
         assert await anext(lines) == "before"
         cluster.expire_token()
-        assert await namespace.find("pods", {})
+        assert await namespace.find(POD, {})
         for line in ("after", None):
             cluster.log.put_nowait(line)
         assert [line async for line in lines] == ["after"]
@@ -161,7 +169,7 @@ def test_a_key_that_a_plugin_hands_out_leaves_no_copy(run, tmp_path, monkeypatch
         cluster.install_plugin(f"printf %s '{json.dumps({'status': status})}'")
         # The server takes only tokens, so this logs in twice.
         with pytest.raises(ConnectError, match="does not accept"):
-            await Namespace.open(outputs)
+            await open_namespace(outputs)
 
     run(scenario)
     gc.collect()
@@ -183,7 +191,7 @@ def test_a_missing_or_failing_plugin_is_named_with_its_fix(run, script, message)
             cluster.install_plugin(script)
         else:
             (cluster.folder / AUTH_PLUGIN).unlink()
-        for attempt in (Namespace.open(outputs), Access(outputs).ask({"op": "status"})):
+        for attempt in (open_namespace(outputs), ControllerClient(outputs).status()):
             with pytest.raises(ConnectError, match=message):
                 await attempt
 
@@ -192,16 +200,16 @@ def test_a_missing_or_failing_plugin_is_named_with_its_fix(run, script, message)
 
 def test_a_login_that_ends_midway_is_reported_and_a_new_one_is_taken_up(run):
     async def scenario(cluster, outputs):
-        async with contextlib.aclosing(Access(outputs)) as access:
-            namespace, long_lived = await Namespace.open(outputs), await dial(access)
+        async with contextlib.aclosing(ControllerClient(outputs)) as controller:
+            namespace, long_lived = await open_namespace(outputs), await dial(controller)
             assert await echoes(long_lived)
             cluster.expire_token()
             cluster.install_plugin(LOGGED_OUT)
-            for attempt in (namespace.find("pods", {}), access.ask({"op": "status"})):
+            for attempt in (namespace.find(POD, {}), controller.status()):
                 with pytest.raises(ConnectError, match="Run gcloud auth login.$"):
                     await attempt
             cluster.expire_token()
-            assert await echoes(await dial(access)) and await echoes(long_lived)
+            assert await echoes(await dial(controller)) and await echoes(long_lived)
 
     run(scenario)
 
@@ -210,11 +218,37 @@ def test_a_login_that_ends_midway_is_reported_and_a_new_one_is_taken_up(run):
 def test_a_tunnel_without_the_rights_says_which_it_needs(run, forbidden):
     async def scenario(cluster, outputs):
         cluster.forbidden = forbidden
-        async with contextlib.aclosing(Access(outputs)) as access:
+        async with contextlib.aclosing(ControllerClient(outputs)) as controller:
             with pytest.raises(
                 ConnectError, match="`list` on pods, and `get` and `create` on pods/portforward"
             ):
-                await access.ask({"op": "status"})
+                await controller.status()
+        assert cluster.plugin_runs == 1
+
+    run(scenario)
+
+
+def test_closing_a_client_closes_its_connections_to_the_api_server(run):
+    async def scenario(cluster, outputs):
+        async with contextlib.aclosing(ControllerClient(outputs)) as controller:
+            for _ in range(2):
+                assert await echoes(await dial(controller))
+                cluster.expire_token()
+            assert cluster.open_connections
+        while cluster.open_connections:
+            await asyncio.sleep(0.01)
+
+    run(scenario)
+
+
+def test_bursts_of_calls_by_name_run_the_plugin_once(run):
+    async def scenario(cluster, outputs):
+        cluster.forbidden = "portforward"  # ends each burst at once
+        model = Model(outputs, "prophet", 1)
+        for _ in range(3):
+            with pytest.raises(ConnectError, match="A tunnel needs"):
+                await asyncio.wrap_future(model.submit("jobs:echo"))
+        await asyncio.to_thread(model.close)
         assert cluster.plugin_runs == 1
 
     run(scenario)

@@ -6,11 +6,10 @@ import json
 import pytest
 from tornado import httpserver, netutil, web
 
-from daskstack.controller.kubernetes import pod_status
+from daskstack.controller.kubernetes import platform, pod_status
 from daskstack.controller.kubernetes.api import Api, Mirror
 from daskstack.controller.kubernetes.platform import KubernetesPlatform
-from daskstack.protocol.constants import Declaration
-from daskstack.protocol.units import Instance, Unit
+from daskstack.protocol.units import Declaration, Instance, Shape, Unit
 
 
 def pod(name):
@@ -74,20 +73,40 @@ def test_a_mirror_survives_an_expired_watch_throttling_and_a_rotated_token(tmp_p
     assert tokens == ["Bearer first"] * 5 + ["Bearer second"] * 2
 
 
+class Recording:
+    def __init__(self):
+        self.changes = []
+
+    async def change(self, method, path, patch=None):
+        self.changes.append((method, path))
+
+
+def group(**readiness):
+    pods = [Instance(name, "running", ready=ready) for name, ready in readiness.items()]
+    return Unit("cpu", Declaration.of_group("model", Shape("cpu")), len(pods), pods)
+
+
 @pytest.mark.parametrize(
     ("replicas", "retire", "patched"),
     [(1, ["b"], ["pods/b", "deployments/cpu/scale"]), (0, ["a", "b"], ["deployments/cpu/scale"])],
 )
 def test_pods_are_marked_to_go_first_only_if_some_stay(replicas, retire, patched):
-    changes = []
+    api = Recording()
+    asyncio.run(KubernetesPlatform(api, "dev").resize(group(a=True, b=True), replicas, retire))
+    assert api.changes == [("PATCH", path) for path in patched]
 
-    class Recording:
-        async def change(self, method, path, patch=None):
-            changes.append((method, path))
 
-    unit = Unit("cpu", Declaration("model"), 2, [Instance(name, "running", ready=True) for name in "ab"])
-    asyncio.run(KubernetesPlatform(Recording(), "dev").resize(unit, replicas, retire))
-    assert changes == [("PATCH", path) for path in patched]
+def test_a_pod_that_stays_unready_holds_up_a_scale_down_only_for_a_while(monkeypatch, caplog):
+    api, unit = Recording(), group(unready=False, drained=True)
+    cluster = KubernetesPlatform(api, "dev")
+    asyncio.run(cluster.resize(unit, 1, ["drained"]))
+    assert api.changes == []
+    monkeypatch.setattr(platform, "PROBE_SECONDS", 0)
+    asyncio.run(cluster.resize(unit, 1, ["drained"]))
+    assert api.changes == [("DELETE", "pods/drained")] and "unready stays unready" in caplog.text
+    unit.instances[1:] = [Instance("drained", "stopping"), Instance("replacement")]
+    asyncio.run(cluster.resize(unit, 1, ["replacement"]))
+    assert api.changes[1:] == [("PATCH", "pods/replacement"), ("PATCH", "deployments/cpu/scale")]
 
 
 UNSCHEDULABLE = {

@@ -3,8 +3,8 @@
 import contextvars
 import logging
 
+from daskstack.runtime.news import logger, say
 from daskstack.runtime.tables import html_table
-from daskstack.runtime.transport.controller_client import logger, say
 
 
 def test_news_is_not_tied_to_the_cell_that_connected(monkeypatch):

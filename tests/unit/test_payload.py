@@ -88,6 +88,6 @@ def test_what_would_need_a_pickle_is_refused(value):
         ("pip", "23", "25", []),
     ],
 )
-def test_p1_which_differences_break(package, ours, theirs, verdict):
+def test_which_differences_break(package, ours, theirs, verdict):
     found = differences({package: ours, "only-here": "1"}, {"there": {package: theirs, "only-there": "1"}})
     assert [difference.breaks for difference in found] == verdict

@@ -21,13 +21,13 @@ def deployments(**images):
     return {one["metadata"]["name"]: one for one in made}
 
 
-def test_u1_one_tag_among_sixty_changes_one_models_objects():
+def test_one_tag_among_sixty_changes_one_models_objects():
     before, after = deployments(), deployments(model7="model:2")
     changed = [name for name in before if before[name] != after[name]]
     assert changed == ["prod-model7-scheduler", "prod-model7-cpu-worker", "prod-model7-gpu-worker"]
 
 
-def test_s9_nothing_kills_or_unreadies_a_worker_whose_event_loop_is_blocked():
+def test_nothing_kills_or_unreadies_a_worker_whose_event_loop_is_blocked():
     for name, deployment in deployments().items():
         (container,) = deployment["spec"]["template"]["spec"]["containers"]
         assert not {"livenessProbe", "startupProbe", "command"} & container.keys()

@@ -1,4 +1,4 @@
-"""Demand, targets, holds and retirement, on a fake clock."""
+"""Demand, targets, scale requests and the choice of pods, on a fake clock."""
 
 import math
 import random
@@ -8,18 +8,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskstack.agent.instances.scale_down import Member, cheaper_home, choose_leavers, room
+from daskstack.agent.instances.pods import choose_pods
+from daskstack.agent.instances.record import InstanceRecord, State
+from daskstack.agent.instances.scale_down import Candidate, cheaper_group_for_results, choose_to_drain, room
 from daskstack.agent.routing import routes
-from daskstack.agent.scaling.demand import Load, workers_needed
-from daskstack.agent.scaling.estimates import Timing, Timings
+from daskstack.agent.scaling.demand import TaskLoad, workers_needed
+from daskstack.agent.scaling.estimates import StartTimer, Timing, Timings
 from daskstack.agent.scaling.forecast import Capacity, Step, ready_times
-from daskstack.agent.scaling.scale_requests import Hold, Holds
-from daskstack.agent.scaling.target import Bounds, StartTimer, Target
+from daskstack.agent.scaling.scale_requests import ScaleRequests
+from daskstack.agent.scaling.target import Bounds, Target
 from daskstack.agent.scaling.wait_reasons import Narrator, Wait
-from daskstack.controller.replicas import ABSENCE_SECONDS, Attention, Request, sizes
+from daskstack.controller.replicas import ABSENCE_SECONDS, Attention, sizes
 from daskstack.errors import ScaleError
-from daskstack.protocol.constants import Declaration, Shape
-from daskstack.protocol.units import Trouble, Unit
+from daskstack.protocol.reports import SchedulerReport
+from daskstack.protocol.scheduler_controller import Demand, ScaleRequest
+from daskstack.protocol.units import Declaration, Instance, Shape, Trouble, Unit
 from daskstack.runtime import worker_counts
 
 GIB = 2**30
@@ -29,10 +32,14 @@ GPU = Shape("gpu", cores=4, memory=24 * GIB, gpus=1, resources={"MEMORY": 24 * G
 SHAPES = {shape.name: shape for shape in (CPU, HIGHMEM, GPU)}
 
 
+def demand(workers=None, idle=False):
+    return Demand(workers or {}, frozenset(), idle, SchedulerReport("scheduler", 0, {}))
+
+
 def need(shape, count, seconds, *, resources=(), serving=0, start=60, stored=0, evidence=100):
-    load = Load()
+    load = TaskLoad()
     load.add(count, routes.share(resources, shape), Timing(seconds, evidence))
-    return workers_needed(shape, load, Load(), serving=serving, stored_bytes=stored, start_seconds=start)
+    return workers_needed(shape, load, TaskLoad(), serving=serving, stored_bytes=stored, start_seconds=start)
 
 
 def test_demand_follows_backlog_durations_and_what_a_worker_admits():
@@ -74,14 +81,14 @@ def test_the_forecast_adds_the_start_of_each_stage_to_the_work_ahead(load_second
     assert [ready for _, _, ready in ready_times(["reduce"], steps.get, capacities)] == expected
 
 
-def test_s4_starting_pods_count_as_supply_and_nothing_shrinks_before_a_quiet_window():
+def test_starting_pods_count_as_supply_and_nothing_shrinks_before_a_quiet_window():
     target, arrivals, backlog, history = Target(), [], 0.0, []
     for now in range(900):
         backlog += 4 * (now < 400 and now % 20 == 0)
         serving = sum(arrival <= now for arrival in arrivals)
-        load = Load()
+        load = TaskLoad()
         load.add(math.ceil(backlog), 1, Timing(10, 100))
-        needed = workers_needed(CPU, load, Load(), serving=serving, stored_bytes=0, start_seconds=90)
+        needed = workers_needed(CPU, load, TaskLoad(), serving=serving, stored_bytes=0, start_seconds=90)
         wanted = target.update(needed, Bounds(0, 50), 60, now)
         arrivals = (arrivals + [now + 90] * wanted)[:wanted]
         backlog = max(backlog - serving / 10, 0)
@@ -104,7 +111,10 @@ def test_a_simulated_group_keeps_its_invariants(seed):
         max=low + dice.randint(1, 12),
         idle_timeout=dice.choice([10, 60]),
     )
-    scheduler, group = Unit("scheduler", Declaration("model"), 1), Unit("group", Declaration("model", shape))
+    scheduler, group = (
+        Unit("scheduler", Declaration.of_scheduler("model"), 1),
+        Unit("group", Declaration.of_group("model", shape)),
+    )
     target, timer = Target(), StartTimer()
     seconds, slowest = dice.choice([1, 5, 40]), dice.choice([2, 30, 120])
     pods, queue, submitted, finished, history = (
@@ -126,18 +136,18 @@ def test_a_simulated_group_keeps_its_invariants(seed):
             running[:] = [left - 1 for left in running if left > 1]
             while queue and len(running) < shape.threads:
                 running.append(queue.pop())
-        load = Load()
+        load = TaskLoad()
         load.add(
             len(queue) + sum(len(pod[1]) for pod in pods),
             1 / shape.threads,
             Timing(seconds if finished else None, finished * seconds),
         )
         needed = workers_needed(
-            shape, load, Load(), serving=len(serving), stored_bytes=0, start_seconds=timer.seconds
+            shape, load, TaskLoad(), serving=len(serving), stored_bytes=0, start_seconds=timer.seconds
         )
-        wanted = target.update(needed, Holds().bounds(shape, []), shape.idle_timeout, now)
+        wanted = target.update(needed, ScaleRequests().bounds(shape, []), shape.idle_timeout, now)
         timer.update(wanted, len(serving), now)
-        replicas = sizes([scheduler, group], Attention(Request({"cpu": wanted})), now)["group"]
+        replicas = sizes([scheduler, group], Attention(demand({"cpu": wanted})), now)["group"]
         # Busy pods drain before they go.
         pods.sort(key=lambda pod: (not pod[1], pod[0]))
         pods = [pod for index, pod in enumerate(pods) if index < replicas or pod[1]]
@@ -153,44 +163,88 @@ def test_a_simulated_group_keeps_its_invariants(seed):
     assert (finished, history[-1], len(pods)) == (submitted, shape.min, shape.min)
 
 
-def test_the_largest_ask_wins_and_a_silent_job_is_not_starved():
-    holds = Holds()
-    holds.set("a", "cpu", Hold(Bounds(2, 2)))
-    holds.set("operator", "cpu", Hold(Bounds(5, 5), expires=100))
-    assert holds.bounds(CPU, ["a"]) == Bounds(5, 5)
-    assert holds.bounds(CPU, ["a", "silent"]) == Bounds(5, 50)
-    assert holds.bounds(GPU, []) == Bounds(0, 4)
-    holds.expire(100)
-    assert holds.bounds(replace(CPU, min=3), ["a"]) == Bounds(3, 3)
-    holds.release("a")
-    assert not holds
+def test_the_largest_request_wins_and_a_client_without_one_is_not_starved():
+    requests = ScaleRequests()
+    requests.add(ScaleRequest("a", "cpu", 2, 2))
+    requests.add(ScaleRequest("operator", "cpu", 5, 5, until=100))
+    assert requests.bounds(CPU, ["a"]) == Bounds(5, 5)
+    assert requests.bounds(CPU, ["a", "silent"]) == Bounds(5, 50)
+    assert requests.bounds(GPU, []) == Bounds(0, 4)
+    requests.expire(100)
+    assert requests.bounds(replace(CPU, min=3), ["a"]) == Bounds(3, 3)
+    requests.release("a")
+    assert not requests
 
 
-members = st.lists(
+candidates = st.lists(
     st.tuples(st.integers(0, 3), st.integers(0, 5 * GIB), st.booleans()), min_size=1, max_size=8
 )
 
 
-@given(members, st.integers(1, 8), st.integers(0, 8 * GIB))
-def test_leavers_results_always_fit_on_those_who_stay(drawn, surplus, elsewhere):
+@given(candidates, st.integers(1, 8), st.integers(0, 8 * GIB))
+def test_drained_results_always_fit_on_the_remaining_workers(drawn, surplus, elsewhere):
     group = [
-        Member(f"w{i}", tasks, size, int(size > 0), size, "actor" * tied)
+        Candidate(f"w{i}", tasks, size, int(size > 0), size, "actor" if tied else None)
         for i, (tasks, size, tied) in enumerate(drawn)
     ]
     surplus = min(surplus, len(group))
-    outcome = choose_leavers(CPU, group, surplus, elsewhere)
-    leaving = [member for member in group if member.name in outcome.leaving]
-    space = elsewhere + sum(room(CPU, member.stored_bytes) for member in group if member not in leaving)
-    assert sum(member.unique_bytes for member in leaving) <= space
-    assert not any(member.tie for member in leaving)
+    outcome = choose_to_drain(CPU, group, surplus, elsewhere)
+    leaving = [candidate for candidate in group if candidate.name in outcome.to_drain]
+    space = elsewhere + sum(
+        room(CPU, candidate.stored_bytes) for candidate in group if candidate not in leaving
+    )
+    assert sum(candidate.unique_bytes for candidate in leaving) <= space
+    assert not any(candidate.blocked_reason for candidate in leaving)
     assert len(leaving) == surplus or outcome.reason
 
 
+CRASH = Trouble("failing", "CrashLoopBackOff")
+
+
+def record(name, state, phase="running", trouble=None):
+    return InstanceRecord(name, "cpu", State[state], pod=Instance(name, phase, trouble=trouble))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "records", "replicas", "deleted"),
+    [
+        (1, [("a", "SERVING"), ("b", "DRAINING")], 2, ""),
+        (1, [("a", "SERVING"), ("b", "DRAINED")], 1, "b"),
+        (0, [("a", "TERMINATING")], 1, "a"),
+        (0, [("a", "TERMINATING"), ("b", "STARTING")], 1, "a"),
+        (2, [("a", "SERVING"), ("b", "STARTING"), ("c", "STARTING", "pending")], 2, "c"),
+        (1, [("a", "RESTARTING", "running", CRASH)], 1, "a"),
+        # One that has never started keeps its count of crashes, by which the group is given up.
+        (1, [("a", "STARTING", "running", CRASH)], 1, ""),
+        (1, [("a", "STARTING", "stopping"), ("b", "STARTING", "pending")], 1, ""),
+    ],
+)
+def test_which_pods_are_deleted(wanted, records, replicas, deleted):
+    assert choose_pods(wanted, [record(*one) for one in records]) == (replicas, set(deleted))
+
+
+pods = st.tuples(
+    st.sampled_from([state.name for state in State]),
+    st.sampled_from(["pending", "running", "stopping"]),
+    st.sampled_from([None, CRASH]),
+)
+
+
+@given(st.integers(0, 8), st.lists(pods, max_size=8))
+def test_no_working_pod_is_deleted_and_kubernetes_is_never_left_to_choose(wanted, drawn):
+    records = [record(f"p{index}", *one) for index, one in enumerate(drawn)]
+    replicas, deleted = choose_pods(wanted, records)
+    working = {one.name for one in records if one.state in (State.SERVING, State.DRAINING, State.RESUMING)}
+    kept = [one for one in records if one.pod.phase != "stopping" and one.name not in deleted]
+    assert not deleted & working
+    assert len(kept) <= replicas and wanted <= replicas <= max(wanted, len(working), 1)
+
+
 def test_results_move_only_to_a_group_that_saves_money():
-    assert cheaper_home(GPU, 10 * GIB, SHAPES) == CPU
-    assert cheaper_home(HIGHMEM, GIB, SHAPES) == CPU
-    assert cheaper_home(HIGHMEM, 80 * GIB, SHAPES) is None
-    assert cheaper_home(CPU, 1, SHAPES) is None
+    assert cheaper_group_for_results(GPU, 10 * GIB, SHAPES) == CPU
+    assert cheaper_group_for_results(HIGHMEM, GIB, SHAPES) == CPU
+    assert cheaper_group_for_results(HIGHMEM, 80 * GIB, SHAPES) is None
+    assert cheaper_group_for_results(CPU, 1, SHAPES) is None
 
 
 def test_a_wait_fails_only_without_workers_and_for_good_cause():
@@ -213,11 +267,14 @@ def test_the_narrator_skips_quick_starts_and_reminds_of_long_waits():
 
 
 def test_the_controller_clamps_sleeps_and_does_not_pay_for_a_lost_scheduler_for_ever():
-    units = [Unit("s", Declaration("m", idle_timeout=60), 1), Unit("g", Declaration("m", GPU), 3)]
-    assert sizes(units, Attention(Request({"gpu": 99})), 0) == {"s": 1, "g": 4}
-    assert sizes(units, Attention(Request(idle=True)), 0) == {"s": 0, "g": 0}
-    assert sizes(units, Attention(Request(idle=True), callers=1), 0) == {"s": 1, "g": 3}
-    assert sizes(units, Attention(Request(idle=True), last_call=0), 1) == {"s": 1, "g": 3}
+    units = [
+        Unit("s", Declaration.of_scheduler("m", idle_timeout=60), 1),
+        Unit("g", Declaration.of_group("m", GPU), 3),
+    ]
+    assert sizes(units, Attention(demand({"gpu": 99})), 0) == {"s": 1, "g": 4}
+    assert sizes(units, Attention(demand(idle=True)), 0) == {"s": 0, "g": 0}
+    assert sizes(units, Attention(demand(idle=True), wakes=1), 0) == {"s": 1, "g": 3}
+    assert sizes(units, Attention(demand(idle=True), last_wake=0), 1) == {"s": 1, "g": 3}
     assert sizes(units, Attention(), ABSENCE_SECONDS - 1) == {"s": 1, "g": 3}
     assert sizes(units, Attention(), ABSENCE_SECONDS) == {"s": 0, "g": 0}
 
@@ -261,7 +318,7 @@ def test_the_default_group_wins_then_the_smallest_and_a_gpu_only_if_needed(drawn
     if any(one.default or not one.gpus for one in able):
         able = [one for one in able if one.default or not one.gpus]
     able = [one for one in able if one.max]
-    route = routes.choose(routes.Ask(resources=asked), groups)
+    route = routes.choose(routes.Requirements(resources=asked), groups)
     assert bool(route.refusal) == (not able)
     if able:
         (chosen,) = (groups[name] for name in route.groups)

@@ -3,20 +3,21 @@
 import pytest
 
 from daskstack.cli.status_view import crop, render
-from daskstack.protocol.units import crash
+from daskstack.controller.crashes import crash
+from daskstack.operations.status import StackStatus
+from daskstack.protocol.reports import GroupStatus, ModelStatus
 
 LONG = "compute-times-series.prophet_with_holidays"
-EMPTY = {"wanted": 0, "starting": 0, "running": 0, "draining": 0, "waiting_tasks": 0, "reason": ""}
 
 
 def model(state="asleep", reason="", **groups):
-    every = {name: EMPTY | groups.get(name, {}) for name in ("cpu", "highmem", "gpu")}
-    return {"state": state, "reason": reason, "groups": every}
+    every = {name: GroupStatus(**groups.get(name, {})) for name in ("cpu", "highmem", "gpu")}
+    return ModelStatus(state, reason, groups=every)
 
 
-def report(sleeping=0, warnings=(), **models):
+def report(sleeping=0, warnings=(), prices=None, **models):
     models = {f"model-{index:02}": model() for index in range(sleeping)} | models
-    return {"env": "prod", "target": "gke", "warnings": warnings, "models": models}
+    return StackStatus("prod", "gke", models, warnings, prices or {})
 
 
 def shown(status, width=80, **options):
@@ -69,14 +70,17 @@ def test_every_model_is_named_once_and_no_line_is_too_long(fleet, width, everyth
     lines = shown(fleet, width, everything=everything)
     assert max(map(len, lines)) <= width
     words = [word for line in lines if not line.startswith("    ") for word in line.split()]
-    assert all(words.count(name) == 1 for name in fleet["models"])
+    assert all(words.count(name) == 1 for name in fleet.models)
     assert any(line.split()[-6:] == ["cpu", "12", "2", "10", "1", "400"] for line in lines)
     assert sum("highmem" in line for line in lines) == (60 if everything else 1)
 
 
 def test_a_small_stack_shows_every_group_with_its_price():
-    priced = model("awake", gpu={"wanted": 2, "running": 2, "usd_per_hour": 1.7}) | {"usd_per_hour": 1.75}
-    lines = shown(report(ranker=priced, resting=model()), 100)
+    prices = {("ranker", None): 0.05, ("ranker", "gpu"): 0.85, ("resting", None): 0.05}
+    status = report(prices=prices, ranker=model("awake", gpu={"wanted": 2, "running": 2}), resting=model())
+    ranker = status.document()["models"]["ranker"]
+    assert (ranker["usd_per_hour"], ranker["groups"]["gpu"]["usd_per_hour"]) == (1.75, 1.7)
+    lines = shown(status, 100)
     assert lines[0] == "prod on gke: 1 of 2 models awake, 2 workers, $1.75 an hour for their pods"
     assert [line.split()[-1] for line in lines[2:6]] == ["$/h", "0.00", "0.00", "1.70"]
     assert lines[6].startswith("resting (asleep)  cpu")

@@ -25,6 +25,9 @@ class Api:
     def __init__(self, address, failure):
         self.address, self.failure, self.attempts = address, failure, 0
 
+    async def aclose(self):
+        pass
+
     def fails_with(self, failure):
         return self.failure == failure and self.attempts <= FAILURES
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from daskstack.components import DaskStack
-from daskstack.runtime.transport.discovery import SECRET_KEY
+from daskstack.protocol.outputs import SECRET_KEY
 from daskstack.spec import load_spec
 from tests.support.gcp_recording import record
 from tests.upgrade import recorded

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from daskstack.components import pki
-from daskstack.runtime.transport.discovery import VERSION, find_stacks
+from daskstack.protocol.outputs import VERSION
+from daskstack.runtime.transport.discovery import find_stacks
 from tests.upgrade import recorded
 
 

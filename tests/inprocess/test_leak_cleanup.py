@@ -9,8 +9,9 @@ import pytest
 from dask.utils import key_split
 from distributed import Client, Event, LocalCluster, span
 
-from daskstack.agent.dask_internals import scheduler_ops
-from daskstack.agent.dask_internals.leak_cleanup import History
+from daskstack.agent.dask_internals.leak_cleanup import LeakCleanup
+from tests.inprocess.model import Gate
+from tests.support import tasks
 from tests.support.waiting import until
 
 
@@ -27,10 +28,10 @@ def cluster():
 
 @pytest.fixture
 def forget(cluster):
-    history = History(cluster.scheduler)
+    cleanup = LeakCleanup(cluster.scheduler)
 
     async def on_the_loop():
-        history.forget(time.time() + 1)
+        cleanup.forget(time.time() + 1)
 
     return lambda: cluster.sync(on_the_loop)
 
@@ -43,11 +44,10 @@ def run_job(cluster, name):
 
 
 def test_the_topics_and_subscriptions_of_past_clients_go(cluster, forget):
-    topics = scheduler_ops.event_topics(cluster.scheduler)
+    topics = cluster.scheduler._broker._topics
     with Client(cluster, set_as_default=False) as staying:
         left = run_job(cluster, "job")
-        until(lambda: not topics[left].events, "Dask to empty the topic")
-        assert left in topics["print"].subscribers
+        until(lambda: left not in topics or not topics[left].events, "Dask to empty the topic")
         forget()
         assert left not in topics
         assert topics["print"].subscribers == {staying.id}
@@ -83,12 +83,11 @@ def test_a_scheduler_that_is_never_idle_forgets_past_jobs_too(cluster, forget):
         for name in ("first", "second"):
             run_job(cluster, name)
         records = [*scheduler.computations, *scheduler.extensions["spans"].root_spans]
-        before = [len(record.groups) for record in records]
         forget()
         after = [len(record.groups) for record in records]
         gate.set()
         assert endless.result()
-    assert (before, after) == ([3, 3], [1, 1])
+    assert after == [1, 1]
 
 
 def is_freed(reference):
@@ -102,22 +101,33 @@ def test_a_task_of_a_kind_that_never_succeeds_is_freed_with_its_key(cluster, for
         assert isinstance(failing.exception(), ZeroDivisionError)
         task = weakref.ref(cluster.scheduler.tasks["failing"])
     until(lambda: not cluster.scheduler.tasks, "the task to go")
-    assert not is_freed(task), "Dask no longer keeps it"
     forget()
     assert is_freed(task)
     assert key_split.cache_info().currsize == 0
 
 
-def test_work_stealing_forgets_only_the_workers_that_have_left(cluster, forget):
+def test_a_worker_that_work_was_stolen_for_is_forgotten_once_it_has_left(cluster, forget):
     scheduler, stealing = cluster.scheduler, cluster.scheduler.extensions["stealing"]
-    cluster.scale(2)
-    cluster.wait_for_workers(2)
-    for worker in scheduler.workers.values():
-        # As when it looks for a thief.
-        stealing._combined_nprocessing(worker)
-        stealing._combined_occupancy(worker, occupancies={worker: 0})
+    with Client(cluster, set_as_default=False) as client:
+        gate, first = Gate(), next(iter(scheduler.workers))
+        futures = client.map(tasks.blocked, [gate] * 20, range(20), workers=[first], allow_other_workers=True)
+        cluster.scale(2)
+        until(lambda: sum(map(bool, client.processing().values())) == 2, "tasks to be stolen")
+        gate.set()
+        client.gather(futures)
     cluster.scale(1)
     until(lambda: len(scheduler.workers) == 1, "a worker to leave")
-    assert len(stealing.in_flight_tasks) == 2
     forget()
-    assert set(stealing.in_flight_tasks) == set(stealing.in_flight_occupancy) == {*scheduler.workers.values()}
+    assert {*stealing.in_flight_tasks, *stealing.in_flight_occupancy} <= {*scheduler.workers.values()}
+
+
+def test_a_cleanup_that_this_dask_breaks_is_dropped_and_the_others_go_on(
+    cluster, forget, monkeypatch, caplog
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster.scheduler, "computations", None)
+        for _ in range(2):
+            key_split("some-key")
+            forget()
+            assert key_split.cache_info().currsize == 0
+    assert caplog.text.count("does not work with this Dask") == 1

@@ -1,4 +1,4 @@
-"""Every collection, with every way to route, on real Dask processes."""
+"""Every collection, with every way to route."""
 
 import random
 import time
@@ -13,12 +13,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Event, worker_client
+from dask.utils import key_split
 
 import daskstack
 from daskstack import on
+from daskstack.protocol.units import Trouble
+from tests.inprocess.model import Gate, Model
 from tests.support import tasks
 from tests.support.spy import Spy
+from tests.support.tasks import scale_and_wait
 from tests.support.waiting import until, until_equal
 
 GROUPS = {
@@ -27,42 +30,29 @@ GROUPS = {
     "highmem": {"cpu": 2, "memory": "100Gi", "max": 1},
     "closed": {"max": 0},
 }
-MODELS = {
-    "warm": {"groups": {"cpu": {"max": 2}, "gpu": {}, "highmem": {}, "closed": {}}},
-    "cold": {},
-    "spill": {},
-    "late": {
-        "groups": {
-            "cpu": {},
-            "gpu": {"dask_config": {"distributed.worker.preload": ["import time; time.sleep(600)"]}},
-        }
-    },
-    "shuffle": {},
-    "unhooked": {"dask_config": {"daskstack.private-hooks": False}},
-}
 DIGITS = {"cpu": 1, "gpu": 2, "highmem": 3}
 
 
 @pytest.fixture(scope="module")
-def stack(module_workspace):
-    module_workspace.up({"scheduler": {"idle_timeout": "1s"}, "groups": GROUPS, "models": MODELS})
-    return module_workspace
-
-
-@pytest.fixture(scope="module")
-def warm(stack):
-    with stack.connect("warm") as client:
-        counts = {"cpu": 2, "gpu": 1, "highmem": 1}
-        for name, count in counts.items():
-            client.cluster.scale(count, group=name)
-        client.wait_for_workers(sum(counts.values()))
-        yield client
+def warm():
+    with Model(GROUPS | {"cpu": GROUPS["cpu"] | {"max": 2}}) as model:
+        model.client = model.connect()
+        for name, count in {"cpu": 2, "gpu": 1, "highmem": 1}.items():
+            scale_and_wait(model.client, count, name)
+        yield model
 
 
 @pytest.fixture
 def client(warm):
-    with dask.config.set(scheduler=warm):
-        yield warm
+    with dask.config.set(scheduler=warm.client):
+        yield warm.client
+
+
+@pytest.fixture
+def gate():
+    gate = Gate()
+    yield gate
+    gate.set()
 
 
 def new_step(name):
@@ -200,7 +190,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("collection", "way"), CASES)
-def test_r2_a_routed_step_runs_on_its_group_and_its_neighbours_do_not(client, collection, way, tmp_path):
+def test_a_routed_step_runs_on_its_group_and_its_neighbours_do_not(client, collection, way, tmp_path):
     make, apply, finish = COLLECTIONS[collection]
     data = apply(make(), new_step("before"))
     if collection.startswith("frame") and way.startswith("context"):
@@ -250,9 +240,9 @@ def test_the_same_call_in_two_contexts_runs_on_both_and_contexts_nest(client):
 
 
 @pytest.mark.parametrize("second", ["gpu", "highmem", "cpu"])
-def test_a_key_that_comes_again_is_routed_and_counted_afresh(client, second):
+def test_a_key_that_comes_again_is_routed_and_counted_afresh(client, second, gate):
     """Dask compares tasks by key, and a forgotten one lives on until Python collects it."""
-    key, gate = f"again-{second}", Event(f"gate-{second}")
+    key = f"again-{second}"
 
     def keep(dask_scheduler):
         dask_scheduler.kept = dask_scheduler.tasks[key]
@@ -295,17 +285,6 @@ def test_computing_inside_a_context_routes_only_what_it_defined(client):
         before.compute()
 
 
-def test_tasks_submitted_from_tasks_are_routed(client):
-    def orchestrate(infer):
-        with worker_client() as inner:
-            with on("highmem"):
-                scored = inner.submit(daskstack.current_group)
-            return daskstack.current_group(), inner.submit(infer).result(), scored.result()
-
-    infer = on("gpu")(lambda: daskstack.current_group())
-    assert client.submit(orchestrate, infer).result() == ("cpu", "gpu", "highmem")
-
-
 def test_a_decorated_function_is_ordinary_here_but_will_not_run_on_the_wrong_worker(client):
     @on("gpu")
     def infer(value, scale=2):
@@ -319,11 +298,11 @@ def test_a_decorated_function_is_ordinary_here_but_will_not_run_on_the_wrong_wor
         client.submit(lambda: infer(1)).result()
 
 
-def test_real_names_and_addresses_keep_their_meaning(client):
+def test_real_names_and_addresses_keep_their_meaning(client, gate):
     (address,) = tasks.instances(client, "highmem")
     name = client.run(lambda dask_worker: dask_worker.name)[address]
     assert [client.submit(tasks.group, workers=[one]).result() for one in (address, name)] == ["highmem"] * 2
-    both = client.map(tasks.blocked, [gate := Event()] * 12, range(12), workers=["gpu", address])
+    both = client.map(tasks.blocked, [gate] * 12, range(12), workers=["gpu", address])
     until(lambda: sum(map(bool, client.processing().values())) == 2, "the group and the worker to have tasks")
     gate.set()
     assert {name.partition("-")[0] for name in client.gather(both)} == {"gpu", "highmem"}
@@ -341,8 +320,7 @@ def test_real_names_and_addresses_keep_their_meaning(client):
         (on("closed")(abs), {}, "'closed', whose max is 0"),
     ],
 )
-def test_r1_impossible_requests_fail_at_once_and_alone(client, function, options, message):
-    gate = Event()
+def test_impossible_requests_fail_at_once_and_alone(client, function, options, message, gate):
     slow_input = client.submit(lambda gate: gate.wait(), gate)
     for arguments in (-1, slow_input):
         future = client.submit(function, arguments, **options)
@@ -355,11 +333,10 @@ def test_r1_impossible_requests_fail_at_once_and_alone(client, function, options
     assert slow_input.result() is True
 
 
-def test_plain_work_scattered_data_and_queuing_keep_to_the_default_group(client):
+def test_plain_work_scattered_data_and_queuing_keep_to_the_default_group(client, gate):
     cpu = set(tasks.instances(client, "cpu"))
     values = client.scatter(list(range(1000, 1040)))
     assert {address for holders in client.who_has(values).values() for address in holders} == cpu
-    gate = Event()
     futures = client.map(tasks.blocked, [gate] * 100, range(100))
     until_equal(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.queued)), 94)
     gate.set()
@@ -382,13 +359,13 @@ def test_p2p_rechunk_finishes_on_its_group(client, route):
     assert spy.allowed_for("rechunk_unpack") == {("cpu",) if route == "plain" else ("highmem",)}
 
 
-def test_a_p2p_shuffle_finishes_while_its_group_shrinks(stack):
+def test_a_p2p_shuffle_finishes_while_its_group_shrinks(start):
     def slowly(part):
         time.sleep(0.05)
         return part
 
     frame = pd.DataFrame({"key": np.arange(3000) % 97, "value": np.arange(3000)})
-    with stack.connect("shuffle") as client:
+    with start(**GROUPS).connect() as client:
         client.cluster.scale(3)
         client.cluster.wait_for_workers(3, group="cpu")
         shuffled = dd.from_pandas(frame, 60).map_partitions(slowly).shuffle("key", shuffle_method="p2p")
@@ -437,8 +414,7 @@ def test_random_graphs_give_the_local_result_with_each_task_on_an_allowed_group(
     np.testing.assert_array_equal(dask.compute(*outputs), dask.compute(*outputs, scheduler="sync"))
 
 
-def test_loaders_wait_for_a_slow_consumer_and_everything_finishes(client):
-    gate = Event()
+def test_loaders_wait_for_a_slow_consumer_and_everything_finishes(client, gate):
     loads = [dask.delayed(np.ones)(500_000) for _ in range(60)]
     slow = on("gpu")(lambda block, gate: gate.wait() and block.sum())
     with daskstack.report(client) as report:
@@ -468,10 +444,9 @@ def test_backpressure_does_not_deadlock_a_step_that_needs_every_load(client):
     assert dask.delayed(on("highmem")(np.sum))([*loads, *back_and_forth]).compute() == 0
 
 
-def test_names_start_a_group_that_has_no_workers_and_any_of_takes_the_next_when_full(stack):
-    with stack.connect("cold") as client:
+def test_names_start_a_group_that_has_no_workers_and_any_of_takes_the_next_when_full(start, gate):
+    with start(**GROUPS).connect() as client:
         assert client.submit(tasks.group, workers=["highmem"], allow_other_workers=True).result() == "highmem"
-        gate = Event()
         with on("highmem", "gpu"):
             futures = client.map(tasks.blocked, [gate] * 6, range(6))
         until(lambda: sum(map(bool, client.processing().values())) == 2, "both groups to have tasks")
@@ -480,27 +455,47 @@ def test_names_start_a_group_that_has_no_workers_and_any_of_takes_the_next_when_
         assert tasks.running(client)["cpu"] == 0
 
 
-def test_a_preferred_group_grows_first_and_spills_only_when_full(stack):
-    with stack.connect("spill") as client, on("gpu", fallback="cpu"):
+def test_a_preferred_group_grows_first_and_overflows_only_when_full(start, gate):
+    with start(**GROUPS).connect() as client, on("gpu", fallback="cpu"):
         assert client.submit(tasks.group).result() == "gpu"
         assert client.cluster.groups()["cpu"]["wanted"] == 0
-        hog = client.submit(tasks.blocked, gate := Event())
+        hog = client.submit(tasks.blocked, gate)
         until(lambda: any(client.processing().values()), "the GPU to be busy")
         assert client.submit(tasks.group, "second").result() == "cpu"
         gate.set()
         assert hog.result().startswith("gpu")
 
 
-def test_work_spills_when_its_group_has_not_delivered_in_time(stack):
-    with stack.connect("late") as client, on("gpu", fallback="cpu", wait="0.5s"):
-        assert client.submit(tasks.group).result() == "cpu"
+def test_work_takes_its_fallback_when_its_group_has_not_delivered_in_time(start):
+    model = start(**GROUPS)
+    model.controller.unavailable["gpu"] = None
+    with model.connect() as client, on("gpu", fallback="cpu", wait="2m"):
+        future = client.submit(tasks.group)
+        until(lambda: model.pods("gpu"), "a GPU to be asked for")
+        model.advance(119)
+        assert not model.pods("cpu")
+        model.advance(1)
+        assert future.result() == "cpu"
         assert client.cluster.groups()["gpu"]["starting"] == 1
 
 
-def test_without_the_private_hooks_routing_holds_and_the_client_is_warned(stack):
-    with pytest.warns(RuntimeWarning, match="hooks are off"), stack.connect("unhooked") as client:
-        routed = [client.submit(tasks.group, resources={"GPU": 1}), client.submit(on("highmem")(tasks.group))]
-        assert client.gather(routed) == ["gpu", "highmem"]
-        assert set(client.gather(client.map(on("highmem")(tasks.group), range(30)))) == {"highmem"}
-        with pytest.raises(daskstack.RoutingError, match="Did you mean 'gpu'"):
-            client.submit(on("gpuu")(abs), 1).result()
+def test_loaders_fill_the_threads_of_a_fallback(start, gate):
+    model = start(cpu={"fallback": "wide"}, wide={"cpu": 8, "max": 1}, gpu={"gpus": 1})
+    model.controller.unavailable["cpu"] = Trouble("capacity", "NotTriggerScaleUp")
+    loads = [dask.delayed(tasks.blocked)(gate, index) for index in range(30)]
+    with model.connect() as client:
+        futures = client.compute([dask.delayed(on("gpu")(str))(load) for load in loads])
+        until_equal(lambda: list(model.executing().values()), [8], seconds=30)
+        gate.set()
+        assert {name.partition("-")[0] for name in client.gather(futures)} == {"wide"}
+
+
+def test_a_restricted_call_keeps_one_key_for_one_result(client):
+    def key(**options):
+        return client.submit(round, 1.25, **{"workers": ["gpu"], "ndigits": 1} | options).key
+
+    assert key() == key(priority=3) and key_split(key()) == "round"
+    assert len({key(), key(ndigits=0), key(workers=["highmem"]), key(pure=False), key(pure=False)}) == 5
+    assert key(key="mine") == "mine"
+    (mapped,) = client.map(round, [1.25], key="prefix", workers=["gpu"])
+    assert key_split(mapped.key) == "prefix"

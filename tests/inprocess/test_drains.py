@@ -1,0 +1,183 @@
+"""No result is lost, and no task is blamed, when an instance goes."""
+
+import os
+
+import pytest
+from distributed import wait
+
+from daskstack.agent.dask_internals import scheduler_ops
+from daskstack.agent.instances.drain_manager import SILENCE_SECONDS
+from daskstack.protocol import rpc
+from daskstack.protocol.scheduler_worker import Pause, Resume
+from tests.inprocess.model import CPU, GPU, HIGHMEM
+from tests.support import tasks
+from tests.support.tasks import scale_and_wait
+from tests.support.waiting import until, until_equal
+
+
+def busy_pair(model):
+    """Two workers that each run a task, of which one is being drained."""
+    client, gate = model.connect(), model.gate()
+    scale_and_wait(client, 2)
+    futures = client.map(tasks.blocked, [gate] * 2, range(2))
+    until_equal(lambda: list(model.executing().values()), [1, 1])
+    client.cluster.scale(1)
+    assert model.states("cpu") == ["DRAINING", "SERVING"]
+    return client, gate, futures
+
+
+def assert_both_work(model, client):
+    gate = model.gate()
+    futures = client.map(tasks.blocked, [gate] * 2, range(2))
+    until_equal(lambda: list(model.executing().values()), [1, 1], seconds=30)
+    gate.set()
+    assert len(set(client.gather(futures))) == 2
+
+
+def test_shrinking_one_group_leaves_the_other_alone(start):
+    model = start(cpu=CPU, highmem=HIGHMEM)
+    client = model.connect()
+    scale_and_wait(client, 2, "highmem")
+    scale_and_wait(client, 4)
+    highmem = tasks.instances(client, "highmem")
+    values = client.scatter(list(range(40)))
+    client.cluster.scale(1)
+    until(lambda: len(model.pods("cpu")) == 1, "three pods to go")
+    assert tasks.instances(client, "highmem") == highmem
+    assert client.gather(values) == list(range(40))
+    assert not any(client.has_what()[address] for address in highmem)
+    assert client.cluster.groups()["cpu"]["drains"] == 3
+
+
+def test_the_last_holder_stays_and_says_why(start, caplog):
+    model = start(cpu=CPU)
+    client = model.connect()
+    scale_and_wait(client, 4)
+    values = client.scatter(list(range(600)))
+    assert sum(map(bool, client.has_what().values())) == 4
+    client.cluster.scale(1)
+    until(lambda: len(model.pods("cpu")) == 1, "one pod to be left")
+    client.cluster.scale(0)
+    model.advance_until(
+        lambda: "daskstack: cpu: asked for 0 workers, keeping 1 more" in caplog.text, "the news"
+    )
+    assert "of results are still wanted" in caplog.text
+    assert client.gather(values) == list(range(600))
+    del values
+    until(lambda: not model.pods("cpu"), "the last pod to go with its results")
+
+
+def test_an_idle_gpu_worker_hands_its_result_to_a_cheaper_worker_and_goes(start):
+    model = start(cpu=CPU, gpu=GPU)
+    client = model.connect()
+    result = client.submit(lambda: os.urandom(16), resources={"GPU": 1})
+    first = result.result()
+    model.advance_until(lambda: not model.pods("gpu"), "the GPU to go", step=30)
+    assert tasks.running(client) == {"cpu": 1, "gpu": 0}
+    assert result.result() == first  # a recomputed one would differ
+
+
+def test_a_drain_lets_the_running_task_finish_and_new_demand_undoes_it(start):
+    model = start(cpu=CPU)
+    client, gate, futures = busy_pair(model)
+    before = model.pods("cpu")
+    assert client.cluster.groups()["cpu"]["draining"] == 1
+    client.cluster.scale(2)
+    until_equal(lambda: tasks.running(client)["cpu"], 2)
+    gate.set()
+    assert len(set(client.gather(futures))) == 2
+    assert_both_work(model, client)
+    assert model.pods("cpu") == before
+
+
+@pytest.mark.parametrize("error", [OSError, RuntimeError])
+@pytest.mark.parametrize("kind", [Pause, Resume])
+def test_an_undone_drain_gives_its_worker_back_though_a_request_failed(start, monkeypatch, kind, error):
+    model, call, failures = start(cpu=CPU), rpc.call, [error("lost"), error("lost again")]
+
+    async def failing_twice(peer, request, *version):
+        if isinstance(request, kind) and failures:
+            raise failures.pop()
+        return await call(peer, request, *version)
+
+    monkeypatch.setattr(rpc, "call", failing_twice)
+    client, gate, futures = busy_pair(model)
+    until(lambda: kind is Resume or not failures, "both pauses to fail")
+    client.cluster.scale(2)
+    until_equal(lambda: model.states("cpu"), ["SERVING", "SERVING"])
+    gate.set()
+    wait(futures)
+    assert_both_work(model, client)
+    assert not failures
+
+
+def test_a_handover_that_stalls_is_given_up_and_tried_again_later(start, monkeypatch, caplog):
+    model = start(cpu=CPU)
+    client = model.connect()
+    scale_and_wait(client, 2)
+    values, requests = client.scatter(list(range(10))), []
+    with monkeypatch.context() as patch:
+        patch.setattr(scheduler_ops, "copy_results", lambda *request: requests.append(request))
+        client.cluster.scale(1)
+        model.advance_until(
+            lambda: "other workers could not load their results" in caplog.text,
+            "the drain to be given up",
+            step=20,
+        )
+    assert requests and len(model.pods("cpu")) == 2
+    model.advance_until(lambda: len(model.pods("cpu")) == 1, "a later drain to succeed")
+    assert client.gather(values) == list(range(10))
+
+
+def test_a_deleted_pod_hands_over_what_cannot_be_recomputed_first(start):
+    model = start(cpu=CPU | {"max": 1})
+    client = model.connect()
+    computed = client.map(bytes, range(10**5, 10**5 + 20))
+    wait(computed)
+    scattered, (old,) = client.scatter(["a", "b"]), model.pods("cpu")
+    model.do(model.controller.delete, old)
+    until(lambda: old not in model.pods("cpu"), "the pod to go")
+    (successor,) = model.pods("cpu")
+    arrivals = [key for transfer in model.worker(successor).transfer_incoming_log for key in transfer["keys"]]
+    assert set(arrivals[:2]) == {future.key for future in scattered}
+    assert set(arrivals[2:]) == {future.key for future in computed}
+
+
+def test_a_pod_that_is_deleted_while_it_drains_is_not_given_back(start):
+    model = start(cpu=CPU)
+    client, gate, futures = busy_pair(model)
+    (draining,) = (one.name for one in model.agent.registry.records("cpu") if one.state.name == "DRAINING")
+    model.do(model.controller.delete, draining)
+    client.cluster.scale(2)
+    until_equal(lambda: model.states("cpu"), ["SERVING", "SERVING", "TERMINATING"])
+    gate.set()
+    until(lambda: draining not in model.pods("cpu"), "the pod to go")
+    assert f"cpu-worker-{draining[-5:]}" in client.gather(futures)
+
+
+def test_nothing_is_drained_while_no_controller_could_delete_it(start):
+    model = start(cpu=CPU)
+    client = model.connect()
+    scale_and_wait(client, 2)
+    model.controller.is_up = False
+    client.cluster.scale(0)
+    assert model.states("cpu") == ["SERVING", "SERVING"]
+    model.controller.is_up = True
+    until(lambda: not model.pods("cpu"), "the pods to go")
+
+
+def test_a_silent_worker_is_dropped_only_once_its_pod_is_gone(start):
+    model = start(cpu=CPU)
+    scale_and_wait(model.connect(), 1)
+    (name,) = model.pods("cpu")
+    worker = model.worker(name)
+
+    def fall_silent():
+        worker.periodic_callbacks["heartbeat"].stop()
+        model.scheduler.workers[worker.address].last_seen -= 10 * SILENCE_SECONDS
+
+    model.do(fall_silent)
+    model.advance()
+    assert worker.address in model.scheduler.workers
+    model.do(lambda: (model.controller.pods.pop(name), model.controller.publish()))
+    until(lambda: worker.address not in model.scheduler.workers, "its removal")

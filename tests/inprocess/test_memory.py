@@ -1,0 +1,92 @@
+"""Workers that are short of memory, or are killed for it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from distributed import KilledWorker
+from distributed.core import Status
+
+import daskstack
+from daskstack.protocol.units import OUT_OF_MEMORY
+from tests.inprocess.model import CPU, HIGHMEM
+from tests.support import tasks
+from tests.support.waiting import until
+
+
+def pause(model, pod):
+    """As Dask's memory monitor does."""
+    model.do(setattr, model.worker(pod), "status", Status.paused)
+    until(lambda: model.scheduler.workers[model.worker(pod).address].status == Status.paused, "the pause")
+
+
+def holders(model, future):
+    return model.do(
+        lambda: {one.extra["daskstack"]["instance"] for one in model.scheduler.tasks[future.key].who_has}
+    )
+
+
+@pytest.fixture
+def paused_highmem(start):
+    def make(most):
+        model = start(cpu=CPU, highmem=HIGHMEM | {"max": most})
+        client = model.connect()
+        for group in ("cpu", "highmem"):
+            client.cluster.wait_for_workers(1, group=group)
+        (pod,) = model.pods("highmem")
+        pause(model, pod)
+        return model, client, pod
+
+    return make
+
+
+def test_scatter_to_a_paused_group_starts_another_of_its_workers(paused_highmem):
+    model, client, paused = paused_highmem(most=2)
+    assert (
+        holders(model, client.scatter("large", workers=["highmem"]))
+        == model.pods("highmem") - {paused}
+        != set()
+    )
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+def test_scatter_to_a_paused_group_at_its_max_waits_and_says_so(paused_highmem, caplog, recovers):
+    model, client, paused = paused_highmem(most=1)
+    with ThreadPoolExecutor() as pool:
+        scattering = pool.submit(client.scatter, "large", workers=["highmem"], timeout=45)
+        until(
+            lambda: "daskstack: highmem: scatter is waiting" in caplog.text or scattering.done(), "the news"
+        )
+        if recovers:
+            model.do(setattr, model.worker(paused), "status", Status.running)
+            assert holders(model, scattering.result()) == {paused}
+        else:
+            model.advance(45)
+            with pytest.raises(
+                daskstack.WorkerTimeoutError, match="For 45 s, every worker of the group 'highmem'"
+            ):
+                scattering.result()
+
+
+def error_after_deaths(model, client, causes):
+    """The error of a task whose worker dies once for each cause. None is a pod that vanishes."""
+    future = client.submit(tasks.blocked, model.gate())
+    for cause in causes:
+        (pod,) = until(model.executing, "the task to start")
+        model.do(model.controller.kill, pod, cause)
+    return future.exception()
+
+
+def test_only_the_task_that_ran_out_of_memory_is_told_so(start, caplog):
+    model = start(cpu=CPU | {"max": 1})
+    client = model.connect()
+    glutton = error_after_deaths(model, client, [OUT_OF_MEMORY] * 4)
+    assert isinstance(glutton, daskstack.OutOfMemoryError) and "limit is 2.00 GiB" in str(glutton)
+    assert "ran out of memory" in caplog.text
+    assert isinstance(error_after_deaths(model, client, [None] * 4), KilledWorker)
+
+
+@pytest.mark.parametrize("later_cause", [None, "Error"])
+def test_one_early_kill_for_memory_does_not_explain_later_deaths(start, later_cause):
+    model = start(cpu=CPU | {"max": 1})
+    error = error_after_deaths(model, model.connect(), [OUT_OF_MEMORY, *[later_cause] * 3])
+    assert isinstance(error, KilledWorker)
