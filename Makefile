@@ -20,12 +20,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-## The routing tests again, on the oldest Python and the oldest Dask that are supported.
+## The in-process tests again, on the oldest Python and the oldest Dask that are supported.
 test-oldest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear $(VENV)/oldest --python "$$($(BIN)/python -c '$(FIND_OLDEST_PYTHON)')"
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/oldest --editable '.[infra]' \
 		--requirements tests/oldest.txt
-	$(VENV)/oldest/bin/pytest tests/local/test_routing.py tests/unit/test_layers.py $(ARGS)
+	$(VENV)/oldest/bin/pytest tests/inprocess tests/unit/test_layers.py $(ARGS)
 
 ## Test on real nodes: the project's test bed (needs root), or the cluster that DASKSTACK_TEST_KUBECONFIG names.
 test-cluster: $(VENV)/.dev

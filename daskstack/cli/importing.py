@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from daskstack.cli.schema import SCHEMA_FILE
 from daskstack.cli.terminal import progress
 from daskstack.errors import DaskStackError
+from daskstack.host.project import SCHEMA_FILE
 
 
 def import_stack(

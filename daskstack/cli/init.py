@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from daskstack.cli.schema import SCHEMA_FILE
 from daskstack.cli.terminal import out
 from daskstack.errors import DaskStackError
+from daskstack.host.project import SCHEMA_FILE
 
 _TEMPLATE = Path(__file__).parent / "template"
 _IGNORED = """\

@@ -7,8 +7,7 @@ import typer
 
 from daskstack.cli.terminal import progress
 from daskstack.errors import DaskStackError
-
-SCHEMA_FILE = Path("stacks/stack.schema.json")
+from daskstack.host.project import SCHEMA_FILE
 
 
 def schema(

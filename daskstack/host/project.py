@@ -15,6 +15,7 @@ from daskstack.host import cache
 from daskstack.protocol.constants import OUTPUTS_VARIABLE
 
 PRIVATE_FOLDER = ".daskstack"
+SCHEMA_FILE = Path("stacks/stack.schema.json")
 CACHED_PULUMI = "pulumi"
 
 _QUERY_SECONDS = 120

@@ -22,6 +22,12 @@ GROUPS = {
     "huge": {"memory": "32Ti", "start_timeout": "5s"},
     "crashing": {"worker_args": ["--worker-class", "no_such_module.Worker"], "pool": "cpu"},
 }
+# Ready once a file exists in it.
+SIDECAR = {
+    "name": "sidecar",
+    "args": ["python", "-c", "import time; time.sleep(3600)"],
+    "readinessProbe": {"exec": {"command": ["sh", "-c", "test -e /tmp/ready"]}, "periodSeconds": 1},
+}
 MODELS = {
     **{
         name: {"groups": ["cpu", "highmem"]}
@@ -29,12 +35,14 @@ MODELS = {
     },
     "nodes": {"groups": ["late"]},
     "broken": {"groups": ["cpu", "missing", "misnamed", "huge", "crashing"]},
+    "sidecar": {"groups": {"cpu": {"pod_template": {"spec": {"containers": [{"name": "dask"}, SIDECAR]}}}}},
     "small": {"groups": {"cpu": {"memory": "300Mi"}}},
 }
 
 
 @pytest.fixture(scope="module")
 def stack(module_workspace, cluster, module_namespace):
+    SIDECAR["image"] = cluster.image
     file = cluster.stack(module_namespace, groups=GROUPS, models=MODELS)
     file["pools"]["late"] = {}
     file["scheduler"]["idle_timeout"] = "1s"
@@ -107,6 +115,19 @@ def test_a_drained_pod_takes_no_work_while_its_deletion_is_delayed(stack, pods, 
         finally:
             set_rules(role["rules"])
         until_equal(lambda: pods("delayed", "cpu"), ran_on)
+
+
+def test_a_pod_that_stays_unready_does_not_keep_a_drained_one_running(stack, pods, kubectl):
+    with stack.connect("sidecar") as client:
+        scale_and_wait(client, 2)
+        (kept_address, kept), (_, drained) = tasks.instances(client, "cpu").items()
+        touch = ("exec", drained, "--container=sidecar", "--", "sh", "-c", ": > /tmp/ready && echo done")
+        until(lambda: kubectl(*touch, check=False), "the sidecar to start")
+        kubectl("wait", f"pod/{drained}", "--for=condition=Ready")
+        value = client.scatter("keeps its worker", workers=[kept_address])
+        client.cluster.scale(1)
+        until_equal(lambda: pods("sidecar", "cpu"), {kept})
+        assert value.result() == "keeps its worker"
 
 
 def test_a_deleted_pod_hands_over_its_value_and_no_task_is_blamed(stack, pods, kubectl):

@@ -29,6 +29,7 @@ GROUPS = {
 MODELS = {
     "plain": {"groups": {"cpu": {"max": 50}, "highmem": {}, "gpu": {}}},
     "broken": {"groups": {"cpu": {"memory": "400Mi"}, "gpu": BROKEN}},
+    "crowded": {"groups": ["cpu"]},
     "dead": {
         "groups": ["cpu"],
         "scheduler": {"dask_config": {"distributed.scheduler.preload": ["no_such_module"]}},
@@ -170,9 +171,9 @@ def test_a_scheduler_that_cannot_start_says_why(stack):
 
 
 def test_a_scheduler_whose_port_another_program_took_says_so(stack):
-    host, port = get_address_host_port(stack.outputs["daskstack"]["models"]["dead"]["address"])
+    host, port = get_address_host_port(stack.outputs["daskstack"]["models"]["crowded"]["address"])
     with socket.create_server((host, port)), pytest.raises(daskstack.ConnectError, match="already in use"):
-        stack.connect("dead")
+        stack.connect("crowded")
 
 
 def test_an_out_of_memory_kill_is_reported_with_the_limit(stack, caplog):
