@@ -43,7 +43,7 @@ def allowed_imports():
     table = (ROOT / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")[0]
     rows = [row.split("|")[1:-1] for row in table.splitlines() if row.startswith("| `")]
     return {
-        part.strip("` /").removesuffix(".py"): {
+        part.strip("` /*").removesuffix(".py"): {
             *(f"daskstack.{name}" for name in re.findall(r"`(.+?)`", ours)),
             *re.findall(r"`(.+?)`", libraries),
         }
