@@ -62,4 +62,10 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'daskstack' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    try:
+        return getattr(import_module(_LAZY[name]), name)
+    except ImportError:
+        from daskstack.runtime.dask_internals import contract
+
+        contract.require(contract.TASKS)
+        raise

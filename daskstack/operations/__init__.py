@@ -1,1 +1,1 @@
-"""Logs and jobs: what the command line does with the user's own access to a stack's pods or processes."""
+"""What the command line does with a running stack: status, checks, logs and jobs."""

@@ -30,10 +30,10 @@ class ModelHandle:
     With an asynchronous client, the methods that talk to the scheduler return awaitables.
     """
 
-    def __init__(self, client: Any, access: ControllerClient, model: str, groups: Groups) -> None:
+    def __init__(self, client: Any, controller: ControllerClient, model: str, groups: Groups) -> None:
         self._client, self._groups = client, groups
         self._scheduler = SchedulerClient(client.scheduler)
-        self.name = f"{access.outputs.env}/{model}"
+        self.name = f"{controller.outputs.env}/{model}"
         self.scheduler_address: str = client.scheduler.address
         self.security = client.security
         self._requests: dict[str, Scale] = {}
@@ -42,10 +42,12 @@ class ModelHandle:
         self.dashboard_link = ""
 
     @classmethod
-    async def attach(cls, client: Any, access: ControllerClient, model: str, hello: Welcome) -> "ModelHandle":
-        handle = cls(client, access, model, hello.groups)
-        handle._scheduler.version = hello.version
-        host, port = split_address(await access.reach(hello.http))
+    async def attach(
+        cls, client: Any, controller: ControllerClient, model: str, welcome: Welcome
+    ) -> "ModelHandle":
+        handle = cls(client, controller, model, welcome.groups)
+        handle._scheduler.version = welcome.version
+        host, port = split_address(await controller.reach(welcome.http))
         handle.dashboard_link = f"http://{host}:{port}/status"
         return handle
 

@@ -70,3 +70,10 @@ def test_a_scheduler_on_a_dask_without_a_part_exits_and_says_which():
         f"not support Dask {dask.__version__}, which lacks .stimulus_queue_slots_maybe_opened"
         in result.stderr
     )
+
+
+def test_a_dask_without_a_part_that_is_imported_is_refused_at_the_first_use():
+    program = "import distributed, dask; del dask._task_spec.DataNode; from daskstack import connect"
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert "ImportError" not in result.stderr
+    assert f"not support Dask {dask.__version__}, which lacks dask._task_spec:DataNode" in result.stderr

@@ -31,142 +31,142 @@ class _MachineProvider(dynamic.ResourceProvider):
     """Creating and updating are one step: make the machine match the inputs."""
 
     @abstractmethod
-    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
+    def ensure(self, folder: StackFolder, props: Properties) -> Properties:
         """Returns the outputs beyond the inputs."""
 
     @abstractmethod
-    def is_intact(self, layout: StackFolder, props: Properties) -> bool: ...
+    def is_intact(self, folder: StackFolder, props: Properties) -> bool: ...
 
     @abstractmethod
-    def remove(self, layout: StackFolder, props: Properties) -> None: ...
+    def remove(self, folder: StackFolder, props: Properties) -> None: ...
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["root"], props | self.ensure(_layout(props), props))
+        return dynamic.CreateResult(props["root"], props | self.ensure(_stack_folder(props), props))
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         if _olds["root"] != _news["root"]:
             return dynamic.DiffResult(changes=True, replaces=["root"], delete_before_replace=True)
         inputs = (key for key, value in _news.items() if value is not None and not key.startswith("__"))
         differs = any(_olds.get(key) != _news[key] for key in inputs)
-        return dynamic.DiffResult(changes=differs or not self.is_intact(_layout(_olds), _olds))
+        return dynamic.DiffResult(changes=differs or not self.is_intact(_stack_folder(_olds), _olds))
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_news | self.ensure(_layout(_news), _news))
+        return dynamic.UpdateResult(_news | self.ensure(_stack_folder(_news), _news))
 
     def delete(self, _id: str, _props: Properties) -> None:
-        self.remove(_layout(_props), _props)
+        self.remove(_stack_folder(_props), _props)
 
 
-def _layout(props: Properties) -> StackFolder:
+def _stack_folder(props: Properties) -> StackFolder:
     return StackFolder(Path(props["root"]))
 
 
 class FolderProvider(_MachineProvider):
-    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
-        make_untracked_folder(layout.root)
-        for folder in (layout.units, layout.run, layout.ports):
-            folder.mkdir(exist_ok=True)
+    def ensure(self, folder: StackFolder, props: Properties) -> Properties:
+        make_untracked_folder(folder.root)
+        for part in (folder.units, folder.run, folder.ports):
+            part.mkdir(exist_ok=True)
         return {}
 
-    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
-        return all(folder.is_dir() for folder in (layout.units, layout.run, layout.ports))
+    def is_intact(self, folder: StackFolder, props: Properties) -> bool:
+        return all(part.is_dir() for part in (folder.units, folder.run, folder.ports))
 
-    def remove(self, layout: StackFolder, props: Properties) -> None:
+    def remove(self, folder: StackFolder, props: Properties) -> None:
         # This goes last, so it also ends what an interrupted `up` never recorded.
-        _stop_controller(layout)
-        for process in Process.find_all(layout.run):
+        _stop_controller(folder)
+        for process in Process.find_all(folder.run):
             process.kill()
-        if layout.root.exists():
-            shutil.rmtree(layout.root)
+        if folder.root.exists():
+            shutil.rmtree(folder.root)
 
 
 class FilesProvider(_MachineProvider):
-    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
-        for path, content in self._contents(layout, props).items():
+    def ensure(self, folder: StackFolder, props: Properties) -> Properties:
+        for path, content in self._contents(folder, props).items():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_private(path, content)
         return {}
 
-    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
-        contents = self._contents(layout, props).items()
+    def is_intact(self, folder: StackFolder, props: Properties) -> bool:
+        contents = self._contents(folder, props).items()
         return all(path.is_file() and path.read_bytes() == content for path, content in contents)
 
-    def remove(self, layout: StackFolder, props: Properties) -> None:
+    def remove(self, folder: StackFolder, props: Properties) -> None:
         for name in props["files"]:
-            (layout.root / name).unlink(missing_ok=True)
+            (folder.root / name).unlink(missing_ok=True)
 
-    def _contents(self, layout: StackFolder, props: Properties) -> dict[Path, bytes]:
-        return {layout.root / name: base64.b64decode(text) for name, text in props["files"].items()}
+    def _contents(self, folder: StackFolder, props: Properties) -> dict[Path, bytes]:
+        return {folder.root / name: base64.b64decode(text) for name, text in props["files"].items()}
 
 
 class PortProvider(_MachineProvider):
     """A port that stays the same from one start to the next, so that clients can reconnect."""
 
-    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
-        return {"port": ports.reserve(layout.ports)}
+    def ensure(self, folder: StackFolder, props: Properties) -> Properties:
+        return {"port": ports.reserve(folder.ports)}
 
-    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
+    def is_intact(self, folder: StackFolder, props: Properties) -> bool:
         port = int(props["port"])
-        if not (layout.ports / str(port)).exists():
+        if not (folder.ports / str(port)).exists():
             return False
-        return ports.is_free(port) or any(process.is_running() for process in Process.find_all(layout.run))
+        return ports.is_free(port) or any(process.is_running() for process in Process.find_all(folder.run))
 
-    def remove(self, layout: StackFolder, props: Properties) -> None:
-        ports.release(layout.ports, int(props["port"]))
+    def remove(self, folder: StackFolder, props: Properties) -> None:
+        ports.release(folder.ports, int(props["port"]))
 
 
 class EnvironmentProvider(_MachineProvider):
-    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
+    def ensure(self, folder: StackFolder, props: Properties) -> Properties:
         build_environment(
-            layout.environment(props["name"]), props["python"], props["packages"], props["folder"]
+            folder.environment(props["name"]), props["python"], props["packages"], props["folder"]
         )
         return {}
 
-    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
-        return interpreter(layout.environment(props["name"])).exists()
+    def is_intact(self, folder: StackFolder, props: Properties) -> bool:
+        return interpreter(folder.environment(props["name"])).exists()
 
-    def remove(self, layout: StackFolder, props: Properties) -> None:
-        shutil.rmtree(layout.environment(props["name"]), ignore_errors=True)
+    def remove(self, folder: StackFolder, props: Properties) -> None:
+        shutil.rmtree(folder.environment(props["name"]), ignore_errors=True)
 
 
 class ControllerProvider(_MachineProvider):
-    def ensure(self, layout: StackFolder, props: Properties) -> Properties:
-        _stop_controller(layout)
-        log = layout.log(CONTROLLER, CONTROLLER)
-        keeper = Process.start(
-            layout.run / CONTROLLER,
+    def ensure(self, folder: StackFolder, props: Properties) -> Properties:
+        _stop_controller(folder)
+        log = folder.log(CONTROLLER, CONTROLLER)
+        supervisor = Process.start(
+            folder.run / CONTROLLER,
             [
                 props["python"],
-                str(layout.code / CODE_ARCHIVE),
+                str(folder.code / CODE_ARCHIVE),
                 "keeper",
                 props["root"],
                 str(int(props["port"])),
             ],
-            inherited_variables() | {TLS_VARIABLE: str(layout.tls(CONTROLLER))},
+            inherited_variables() | {TLS_VARIABLE: str(folder.tls(CONTROLLER))},
             "/",
             log,
             notes={},
         )
         deadline = time.monotonic() + _START_SECONDS
-        while not layout.ready.exists():
-            if time.monotonic() > deadline or not keeper.is_running():
-                keeper.kill()
+        while not folder.ready.exists():
+            if time.monotonic() > deadline or not supervisor.is_running():
+                supervisor.kill()
                 raise ToolError(f"The controller did not start. The end of {log}:\n{last_lines(log)}")
             time.sleep(0.02)
         return {}
 
-    def is_intact(self, layout: StackFolder, props: Properties) -> bool:
-        keeper = Process.find(layout.run / CONTROLLER)
-        return keeper is not None and keeper.is_running()
+    def is_intact(self, folder: StackFolder, props: Properties) -> bool:
+        supervisor = Process.find(folder.run / CONTROLLER)
+        return supervisor is not None and supervisor.is_running()
 
-    def remove(self, layout: StackFolder, props: Properties) -> None:
-        _stop_controller(layout)
+    def remove(self, folder: StackFolder, props: Properties) -> None:
+        _stop_controller(folder)
 
 
-def _stop_controller(layout: StackFolder) -> None:
-    if keeper := Process.find(layout.run / CONTROLLER):
-        keeper.kill()
-    layout.ready.unlink(missing_ok=True)
+def _stop_controller(folder: StackFolder) -> None:
+    if supervisor := Process.find(folder.run / CONTROLLER):
+        supervisor.kill()
+    folder.ready.unlink(missing_ok=True)
 
 
 class Folder(dynamic.Resource, module="daskstack", name="Folder"):

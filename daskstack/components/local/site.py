@@ -34,12 +34,12 @@ class LocalSite(Site):
     def __init__(self, plan: StackPlan, authority: Authority, parent: pulumi.Resource) -> None:
         self._plan, self._authority, self._parent = plan, authority, parent
         self._project = find_root() or Path.cwd()
-        self._layout = StackFolder(self._project / PRIVATE_FOLDER / "local" / plan.id)
+        self._folder = StackFolder(self._project / PRIVATE_FOLDER / "local" / plan.id)
         self._models_with_dask_cuda: set[str] = set()
-        self._root = {"root": str(self._layout.root)}
+        self._root = {"root": str(self._folder.root)}
         self.folder = Folder(plan.id, self._root, pulumi.ResourceOptions(parent=parent))
 
-        code = {self._layout.code / name: content for name, content in code_files().items()}
+        code = {self._folder.code / name: content for name, content in code_files().items()}
         self.code = self._files(plan.object_name(role="code"), self._encode(code), parent)
         name = plan.object_name(role="controller")
         certificate = self._certificate(name, CONTROLLER, constants.CONTROLLER, constants.CONTROLLER, parent)
@@ -65,7 +65,7 @@ class LocalSite(Site):
         return self._recipe(plan, scheduler, parent)
 
     def access(self) -> dict[str, Any]:
-        return {"local": {"folder": str(self._layout.root)}}
+        return {"local": {"folder": str(self._folder.root)}}
 
     def _environment(self, spec: LocalEnvironment) -> Environment:
         """Named for its content: models share one, and a new one is whole before the old one goes."""
@@ -78,9 +78,9 @@ class LocalSite(Site):
         self, plan: SchedulerPlan | GroupPlan, parts: SchedulerParts, parent: pulumi.Resource
     ) -> Files:
         def write(known: dict[str, Any]) -> dict[str, str]:
-            tls = self._layout.tls(self._plan.object_name(plan.model, role="scheduler"))
+            tls = self._folder.tls(self._plan.object_name(plan.model, role="scheduler"))
             wiring = commands.Wiring(
-                str(self._layout.code), str(tls), known["controller"], known["scheduler"], LOOPBACK, 0
+                str(self._folder.code), str(tls), known["controller"], known["scheduler"], LOOPBACK, 0
             )
             devices: dict[str, Any] = {}
             if isinstance(plan, GroupPlan):
@@ -95,7 +95,7 @@ class LocalSite(Site):
                 )
                 arguments = commands.scheduler_arguments(wiring)
             built = known["environment"]
-            python = str(interpreter(self._layout.environment(built))) if built else sys.executable
+            python = str(interpreter(self._folder.environment(built))) if built else sys.executable
             command = [python, "-m", "dask", *arguments]
             environment = {
                 name: as_text(known["env"].get(name, value))
@@ -106,7 +106,7 @@ class LocalSite(Site):
             recipe = Recipe(
                 declaration.to_json(), command, environment, str(self._project), plan.memory, revision
             )
-            return self._encode({self._layout.units / f"{plan.name}.json": recipe.to_json().encode()})
+            return self._encode({self._folder.units / f"{plan.name}.json": recipe.to_json().encode()})
 
         has_dask_cuda = plan.model in self._models_with_dask_cuda
         env = plan.settings.env
@@ -125,7 +125,7 @@ class LocalSite(Site):
         return self._files(plan.name, pulumi.Output.secret(known.apply(write)), parent)
 
     def _certificate(self, name: str, folder: str, role: str, subject: str, parent: pulumi.Resource) -> Files:
-        tls = self._layout.tls(folder)
+        tls = self._folder.tls(folder)
         files = self._authority.issue(role, subject).apply(
             lambda issued: self._encode({tls / file: pem.encode() for file, pem in issued.files().items()})
         )
@@ -145,7 +145,7 @@ class LocalSite(Site):
         return Files(name, self._root | {"files": files}, self._options(parent))
 
     def _encode(self, files: Mapping[Path, bytes]) -> dict[str, str]:
-        root = self._layout.root
+        root = self._folder.root
         return {str(path.relative_to(root)): base64.b64encode(data).decode() for path, data in files.items()}
 
     def _options(self, parent: pulumi.Resource) -> pulumi.ResourceOptions:

@@ -4,6 +4,10 @@ import operator
 import pkgutil
 from collections.abc import Iterable
 
+import dask
+
+from daskstack.errors import EnvironmentMismatchError
+
 # `module:name` is importable. `.name` is an attribute of a running client, scheduler or worker.
 TASKS = (
     "dask._task_spec:Alias",
@@ -25,6 +29,14 @@ CLIENT = (
 ON_BLOCKS = ("dask.tokenize:_tokenize", "dask.highlevelgraph:HighLevelGraph.from_collections")
 # Not checked at run time, since importing data frames is slow and needs pandas.
 DATA_FRAMES = ("dask.dataframe.dask_expr._collection:FrameBase",)
+
+
+def require(parts: Iterable[str], owner: object = None) -> None:
+    if lacking := missing(parts, owner):
+        raise EnvironmentMismatchError(
+            f"This daskstack does not support Dask {dask.__version__}, which lacks {', '.join(lacking)}. "
+            "Upgrade daskstack, or install an older Dask."
+        ) from None
 
 
 def missing(parts: Iterable[str], owner: object = None) -> list[str]:

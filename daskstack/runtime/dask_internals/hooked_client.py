@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-import dask
 from distributed import Client
 
-from daskstack.errors import DaskStackError, EnvironmentMismatchError
+from daskstack.errors import DaskStackError
 from daskstack.runtime.dask_internals import contract
 
 ANSWER_SECONDS = 60
@@ -32,11 +31,7 @@ class HookedClient(Client, ABC):
     def _closing(self) -> AbstractAsyncContextManager[None]: ...
 
     def start(self, **kwargs: Any) -> None:
-        if lacking := contract.missing(contract.CLIENT, self):
-            raise EnvironmentMismatchError(
-                f"This daskstack does not support Dask {dask.__version__}, which lacks {', '.join(lacking)}. "
-                "Upgrade daskstack, or install an older Dask."
-            )
+        contract.require(contract.CLIENT, self)
         try:
             super().start(**kwargs)
         except BaseException:

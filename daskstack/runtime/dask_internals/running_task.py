@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from distributed import get_worker, worker
+
 
 class RunningTask(NamedTuple):
     annotations: Mapping[str, Any]
@@ -10,11 +12,8 @@ class RunningTask(NamedTuple):
 
 
 def running_task() -> RunningTask | None:
-    # Imported here, so that `@on(...)` can decorate a function without loading distributed.
-    from distributed.worker import get_worker, thread_state
-
-    if not hasattr(thread_state, "key"):
+    if not hasattr(worker.thread_state, "key"):
         return None
     state = get_worker().state
-    task = state.tasks.get(thread_state.key)
+    task = state.tasks.get(worker.thread_state.key)
     return RunningTask(task.annotations or {}, state.total_resources) if task else None
