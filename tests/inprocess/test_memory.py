@@ -67,26 +67,27 @@ def test_scatter_to_a_paused_group_at_its_max_waits_and_says_so(paused_highmem, 
                 scattering.result()
 
 
-def error_after_deaths(model, client, causes):
-    """The error of a task whose worker dies once for each cause. None is a pod that vanishes."""
+def task_after_deaths(model, client, causes):
+    """The future of a task whose worker dies once for each cause. None is a pod that vanishes."""
     future = client.submit(tasks.blocked, model.gate())
     for cause in causes:
         (pod,) = until(model.executing, "the task to start")
         model.do(model.controller.kill, pod, cause)
-    return future.exception()
+    return future
 
 
 def test_only_the_task_that_ran_out_of_memory_is_told_so(start, caplog):
     model = start(cpu=CPU | {"max": 1})
     client = model.connect()
-    glutton = error_after_deaths(model, client, [OUT_OF_MEMORY] * 4)
-    assert isinstance(glutton, daskstack.OutOfMemoryError) and "limit is 2.00 GiB" in str(glutton)
+    glutton = task_after_deaths(model, client, [OUT_OF_MEMORY] * 4)
+    with pytest.raises(daskstack.OutOfMemoryError, match="limit is 2.00 GiB"):
+        glutton.result()
     assert "ran out of memory" in caplog.text
-    assert isinstance(error_after_deaths(model, client, [None] * 4), KilledWorker)
+    assert isinstance(task_after_deaths(model, client, [None] * 4).exception(), KilledWorker)
 
 
 @pytest.mark.parametrize("later_cause", [None, "Error"])
 def test_one_early_kill_for_memory_does_not_explain_later_deaths(start, later_cause):
     model = start(cpu=CPU | {"max": 1})
-    error = error_after_deaths(model, model.connect(), [OUT_OF_MEMORY, *[later_cause] * 3])
-    assert isinstance(error, KilledWorker)
+    future = task_after_deaths(model, model.connect(), [OUT_OF_MEMORY, *[later_cause] * 3])
+    assert isinstance(future.exception(), KilledWorker)
