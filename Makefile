@@ -13,7 +13,7 @@ demo: $(VENV)/.demo
 
 ## Lint, type-check and test. Needs no root and no cluster.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadscope $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,15 +1,21 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from daskstack.deploy.pulumi_stack import find_pulumi
-from tests.support.workspace import Workspace
+from tests.support.workspace import LocalWorkspace
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Or every full collection would walk all that the test modules import.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,18 +35,35 @@ def _sealed_off(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _quick_processes():
+    """The tests start hundreds of processes, so each one's start counts."""
+    with pytest.MonkeyPatch.context() as patch:
+        # Python compiles only what is imported, and only once.
+        patch.setenv("UV_COMPILE_BYTECODE", "0")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # Pulumi collects garbage less often.
+        patch.setenv("GOGC", "400")
+        yield
+
+
+@pytest.fixture(scope="session")
+def workspace_type():
+    return LocalWorkspace
+
+
 @pytest.fixture(scope="session")
 def pulumi_cli():
     return find_pulumi()
 
 
 @pytest.fixture
-def workspace(tmp_path, pulumi_cli):
-    with Workspace(tmp_path / "project") as project:
+def workspace(tmp_path, pulumi_cli, workspace_type):
+    with workspace_type(tmp_path / "project") as project:
         yield project
 
 
 @pytest.fixture(scope="module")
-def module_workspace(tmp_path_factory, pulumi_cli):
-    with Workspace(tmp_path_factory.mktemp("module") / "project") as project:
+def module_workspace(tmp_path_factory, pulumi_cli, workspace_type):
+    with workspace_type(tmp_path_factory.mktemp("module") / "project") as project:
         yield project

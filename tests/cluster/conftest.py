@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.workspace import Workspace
 from tests.testbed import Testbed
 
 EVIDENCE = Path(__file__).parents[2] / "build" / "cluster-logs"
@@ -19,6 +20,11 @@ def cluster():
 def testbed():
     """For tests that add nodes or stop the API server, which only our own cluster allows."""
     return Testbed.attach()
+
+
+@pytest.fixture(scope="session")
+def workspace_type():
+    return Workspace
 
 
 @pytest.fixture

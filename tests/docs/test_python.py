@@ -2,7 +2,9 @@
 
 import sys
 
+import numpy as np
 import pytest
+import xarray as xr
 
 from daskstack.testing import local_stack
 from tests.docs.pages import PAGES, README, WALKTHROUGH, blocks
@@ -22,6 +24,25 @@ def dev(module_workspace):
 @pytest.mark.parametrize("job", ON_DEV, ids=str)
 def test_a_job_runs_on_the_readmes_stack(job, dev):
     assert "Traceback" not in dev.run(sys.executable, "-c", job.text).stderr
+
+
+def test_the_zarr_pipeline_gives_the_right_numbers_on_three_groups(dev, tmp_path):
+    kelvin = np.random.default_rng(0).uniform(260, 290, (24, 6))
+    data = xr.Dataset({"temperature": (("time", "station"), kelvin)}).chunk(time=6)
+    data.to_zarr(tmp_path / "in", consolidated=False)
+    command = (
+        README.parent / "examples/zarr_pipeline.py",
+        "dev",
+        "example",
+        tmp_path / "in",
+        tmp_path / "out",
+    )
+    report = {row.split()[0]: row.split()[1] for row in dev.run(sys.executable, *command).stdout.splitlines()}
+    assert report.keys() == {"group", "cpu", "gpu", "highmem"} and report["gpu"] == "4"
+    expected = 1 / (1 + np.exp(0.8 * (kelvin.min(axis=0) - 273.15)))
+    np.testing.assert_allclose(
+        xr.open_zarr(tmp_path / "out", consolidated=False)["frost_risk"].load(), expected
+    )
 
 
 @pytest.mark.parametrize("job", ON_PROD, ids=str)

@@ -1,6 +1,7 @@
 import contextlib
 import os
 
+import dask
 import pytest
 from distributed import get_worker
 
@@ -22,6 +23,13 @@ def _workers_have_their_variables():
     original, os.environ.__class__ = type(os.environ), _WorkerEnvironment
     yield
     os.environ.__class__ = original
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_profiler():
+    """Each worker would sample its threads a hundred times a second, all under one GIL."""
+    with dask.config.set({"distributed.worker.profile.enabled": False}):
+        yield
 
 
 @pytest.fixture

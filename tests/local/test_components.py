@@ -17,7 +17,7 @@ two = DaskStack("two", StackSpec(**spec))
 
 variables = {"TOKEN": pulumi.Output.secret("hunter2"), "COUNT": pulumi.Output.from_input(3)}
 added = ModelCluster("added", ModelSpec(groups=["cpu"], env=variables), stack=two)
-big = WorkerGroup("big", GroupSpec(memory="80Gi"), pulumi.ResourceOptions(protect=PROTECT), model=added)
+big = WorkerGroup("big", GroupSpec(memory="80Gi"), pulumi.ResourceOptions(protect=True), model=added)
 assert two.models["added"].groups["big"].deployment is big.deployment
 one.export()
 two.export()
@@ -26,11 +26,9 @@ two.export()
 
 @pytest.fixture(scope="module")
 def program(module_workspace):
-    module_workspace.write_program(f"PROTECT = True\n{PROGRAM}")
+    module_workspace.write_program(PROGRAM)
     module_workspace.said = module_workspace.up().stdout
-    yield module_workspace
-    module_workspace.write_program(f"PROTECT = False\n{PROGRAM}")
-    module_workspace.up()
+    return module_workspace
 
 
 def test_a_model_and_a_group_added_one_by_one_serve_tasks(program):

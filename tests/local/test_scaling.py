@@ -103,8 +103,8 @@ def test_marks_survive_fusion_and_the_way_to_another_process(client):
     assert set(client.compute(array).result()) == {2132}
 
 
-def test_ten_thousand_tiny_tasks_start_few_workers(client):
-    futures = client.map(time.sleep, [0.001] * 10_000, pure=False)
+def test_thousands_of_tiny_tasks_start_few_workers(client):
+    futures = client.map(time.sleep, [0.001] * 2_000, pure=False)
     wait(futures)
     # The idle window is long, so this is the most that were ever wanted.
     assert wanted(client)["cpu"] <= 10

@@ -1,6 +1,7 @@
 """A project folder, driven through the command line as a user would."""
 
 import contextlib
+import io
 import json
 import os
 import subprocess
@@ -11,8 +12,11 @@ import psutil
 import yaml
 
 import daskstack
+from daskstack.cli.init import init
+from daskstack.components.local.resources import FolderProvider
 from daskstack.deploy.pulumi_stack import PulumiStack, find_pulumi
 from daskstack.host.project import Project
+from daskstack.host.stack_folder import StackFolder
 
 COMMAND_SECONDS = 280
 
@@ -24,17 +28,21 @@ class Workspace:
         self.variables = {}
         self._outputs = None
         root.mkdir(parents=True)
-        self.cli("init")
+        with contextlib.redirect_stdout(io.StringIO()):
+            init(root)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        for env in Project(self.root).private_stacks():
-            self.cli("destroy", env, "--yes", check=False)
+        self._remove_stacks()
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+    def _remove_stacks(self):
+        for env in Project(self.root).private_stacks():
+            self.cli("destroy", env, "--yes", check=False)
 
     def write_stack(self, content, env=None):
         text = content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)
@@ -106,3 +114,11 @@ class Workspace:
                 if is_ours and unit in process.environ().get("DASKSTACK_INSTANCE", ""):
                     found.append(process)
         return found
+
+
+class LocalWorkspace(Workspace):
+    """Its stacks are only processes and files, so cleaning up needs no run of Pulumi."""
+
+    def _remove_stacks(self):
+        for folder in self.root.glob(".daskstack/local/*"):
+            FolderProvider().remove(StackFolder(folder), {})

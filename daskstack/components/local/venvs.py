@@ -1,5 +1,6 @@
 """Python environments that stand in for images, built with uv."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +14,8 @@ from daskstack.errors import ToolError
 from daskstack.host.conda import install_from_conda_forge
 
 _BUILD_SECONDS = 1800
+# Packages are compiled as they are installed, or the first worker would spend its start on it.
+_UV_DEFAULTS = {"UV_COMPILE_BYTECODE": "1"}
 
 
 def interpreter(environment: Path) -> Path:
@@ -35,8 +38,7 @@ def build_environment(environment: Path, python: str, packages: list[str], proje
     try:
         _uv("venv", "--no-project", "--clear", "--python", find_python(python), str(environment), cwd=project)
         target = str(interpreter(environment))
-        # Compiled now, or the first worker would spend its start on it.
-        _uv("pip", "install", "--compile-bytecode", "--python", target, "--", *packages, cwd=project)
+        _uv("pip", "install", "--python", target, "--", *packages, cwd=project)
     except ToolError as error:
         shutil.rmtree(environment, ignore_errors=True)
         raise ToolError(f"{error}\nCheck the model's `local` section: Python {python}, {packages}.") from None
@@ -54,7 +56,12 @@ def find_python(python: str) -> str:
 def _uv(*arguments: str, cwd: str) -> str:
     try:
         result = subprocess.run(
-            [find_uv_bin(), *arguments], cwd=cwd, capture_output=True, text=True, timeout=_BUILD_SECONDS
+            [find_uv_bin(), *arguments],
+            cwd=cwd,
+            env=_UV_DEFAULTS | dict(os.environ),
+            capture_output=True,
+            text=True,
+            timeout=_BUILD_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise ToolError(f"`uv {arguments[0]}` did not finish in {_BUILD_SECONDS} s.") from None

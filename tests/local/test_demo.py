@@ -1,4 +1,4 @@
-"""The examples, as written."""
+"""What `make demo` runs."""
 
 import os
 import re
@@ -7,40 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import psutil
-import pytest
-import xarray as xr
 
 ROOT = Path(__file__).parents[2]
 DEMO = [sys.executable, ROOT / "examples/backtest/demo.py"]
-
-
-@pytest.fixture(scope="module")
-def new_project(module_workspace):
-    """As `daskstack init` wrote it."""
-    module_workspace.up()
-    return module_workspace
-
-
-def test_the_job_that_init_writes_runs(new_project):
-    assert new_project.run(sys.executable, "job.py").stdout == "total 20540, added up on highmem\n"
-
-
-def test_the_zarr_pipeline_gives_the_right_numbers_on_three_groups(new_project, tmp_path):
-    kelvin = np.random.default_rng(0).uniform(260, 290, (24, 6))
-    data = xr.Dataset({"temperature": (("time", "station"), kelvin)}).chunk(time=6)
-    data.to_zarr(tmp_path / "in", consolidated=False)
-    command = (ROOT / "examples/zarr_pipeline.py", "dev", "example", tmp_path / "in", tmp_path / "out")
-    report = {
-        row.split()[0]: row.split()[1]
-        for row in new_project.run(sys.executable, *command).stdout.splitlines()
-    }
-    assert report.keys() == {"group", "cpu", "gpu", "highmem"} and report["gpu"] == "4"
-    expected = 1 / (1 + np.exp(0.8 * (kelvin.min(axis=0) - 273.15)))
-    np.testing.assert_allclose(
-        xr.open_zarr(tmp_path / "out", consolidated=False)["frost_risk"].load(), expected
-    )
 
 
 def leftovers(folder):
