@@ -6,13 +6,34 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from daskstack.testing import local_stack
 from tests.docs.pages import PAGES, README, WALKTHROUGH, blocks
 
 SNIPPETS = [block for page in PAGES if page != WALKTHROUGH for block in blocks(page, "python")]
 PROGRAMS = [block for block in SNIPPETS if "daskstack.components" in block.text]
 ON_PROD = [block for block in SNIPPETS if '("prod"' in block.text and block not in PROGRAMS]
 ON_DEV = [block for block in SNIPPETS if block not in PROGRAMS + ON_PROD]
+USERS_TEST = """
+import daskstack
+import their_job
+from daskstack.testing import stack_fixture
+
+stack = stack_fixture("stacks/prod.yaml")
+
+def test_the_job_on_the_page(stack):
+    import job_on_the_page
+
+def test_workers_import_what_the_tests_can(stack):
+    with daskstack.connect("prod") as client:
+        assert client.submit(their_job.infer).result() == "gpu"
+        assert client.cluster.worker_info["gpu"]["max"] == 2
+"""
+USERS_JOB = """
+import daskstack
+
+@daskstack.on("gpu")
+def infer():
+    return daskstack.current_group()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +67,14 @@ def test_the_zarr_pipeline_gives_the_right_numbers_on_three_groups(dev, tmp_path
 
 
 @pytest.mark.parametrize("job", ON_PROD, ids=str)
-def test_a_job_for_prod_runs_on_a_local_copy_of_its_pages_stack(job, workspace):
+def test_a_job_for_prod_runs_in_a_users_tests_on_a_small_copy_of_its_pages_stack(job, workspace, tmp_path):
     workspace.write_stack(blocks(job.page, "yaml")[0].text, "prod")
-    with local_stack(workspace.root / "stacks/prod.yaml") as outputs:
-        result = workspace.run(sys.executable, "-c", job.text, DASKSTACK_OUTPUTS=str(outputs))
-    assert "Traceback" not in result.stderr
+    files = {"test_theirs.py": USERS_TEST, "their_job.py": USERS_JOB, "job_on_the_page.py": job.text}
+    for name, text in files.items():
+        (workspace.root / name).write_text(text)
+    result = workspace.run(sys.executable, "-m", "pytest", "-qs", "test_theirs.py", TMPDIR=str(tmp_path))
+    assert "2 passed" in result.stdout and "Traceback" not in result.stderr
+    assert not list(tmp_path.glob("daskstack-*"))
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=str)

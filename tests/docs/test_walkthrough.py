@@ -11,7 +11,7 @@ from tests.docs.pages import WALKTHROUGH, blocks
 def test_the_commands_work_and_print_what_the_page_shows(workspace):
     shutil.rmtree(workspace.root)
     workspace.root.mkdir()
-    workspace.variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    workspace.variables = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     install, *steps = blocks(WALKTHROUGH)
     assert "pip install" in install.text
 

@@ -14,6 +14,7 @@ import yaml
 import daskstack
 from daskstack.cli.init import init
 from daskstack.components.local.resources import FolderProvider
+from daskstack.deploy.bulk.runs import NO_CHECKPOINTS
 from daskstack.deploy.pulumi_stack import PulumiStack, find_pulumi
 from daskstack.host.project import Project
 from daskstack.host.stack_folder import StackFolder
@@ -117,7 +118,14 @@ class Workspace:
 
 
 class LocalWorkspace(Workspace):
-    """Its stacks are only processes and files, so cleaning up needs no run of Pulumi."""
+    """Its stacks are only processes and files, so cleaning up needs no run of Pulumi.
+
+    Pulumi saves its state once for each run, unless a test clears `variables`.
+    """
+
+    def __init__(self, root: Path):
+        super().__init__(root)
+        self.variables |= NO_CHECKPOINTS
 
     def _remove_stacks(self):
         for folder in self.root.glob(".daskstack/local/*"):
