@@ -109,6 +109,16 @@ def test_a_pod_that_stays_unready_holds_up_a_scale_down_only_for_a_while(monkeyp
     assert api.changes[1:] == [("PATCH", "pods/replacement"), ("PATCH", "deployments/cpu/scale")]
 
 
+def test_a_scale_down_waits_for_the_kept_pods_probe_since_a_drained_one_may_pass_its_own_first(monkeypatch):
+    api, unit = Recording(), group(kept=False, drained=False)
+    cluster = KubernetesPlatform(api, "dev")
+    asyncio.run(cluster.resize(unit, 1, ["drained"]))
+    assert api.changes == []
+    monkeypatch.setattr(platform, "PROBE_SECONDS", 0)
+    asyncio.run(cluster.resize(unit, 1, ["drained"]))
+    assert api.changes == [("PATCH", "pods/drained"), ("PATCH", "deployments/cpu/scale")]
+
+
 UNSCHEDULABLE = {
     "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3"}]
 }

@@ -66,15 +66,17 @@ class KubernetesPlatform(Platform):
             return
         # On the way to zero every pod goes, so there is no choice to steer.
         if 0 < replicas < unit.replicas and retire:
-            ready = [pod.name for pod in unit.live if pod.name in retire and pod.ready]
-            if ready and (unready := _unready_pod_to_keep(unit, retire)):
+            # Not only the ready pods: any that runs may pass its probe just before the ReplicaSet chooses.
+            running = [pod for pod in unit.live if pod.name in retire and pod.phase == "running"]
+            if running and (unready := _unready_pod_to_keep(unit, retire)):
                 if time.monotonic() - held_up_since < PROBE_SECONDS:
                     self._held_up_since[unit.name] = held_up_since
-                else:
+                    return
+                if ready := [pod.name for pod in running if pod.ready]:
                     # Their replacements are pending, so the next round's scale-down takes those first.
                     logger.warning("%s stays unready, so deleting %s directly", unready, ", ".join(ready))
                     await self._delete(ready)
-                return
+                    return
             await asyncio.gather(*(self._api.change("PATCH", f"pods/{pod}", _DELETE_FIRST) for pod in retire))
         logger.info("%s: %d -> %d", unit.name, unit.replicas, replicas)
         # Set before the call, so that no client is sent to a scheduler that is about to end.
