@@ -99,6 +99,13 @@ def test_starting_pods_count_as_supply_and_nothing_shrinks_before_a_quiet_window
     assert history[-1] == (0, 0)
 
 
+def test_workers_that_a_lower_ceiling_removed_return_only_for_a_new_need():
+    target, free, held = Target(), Bounds(0, 4), Bounds(1, 1)
+    history = [(4, free), (0, free), (0, held), (0, free), (3, free)]
+    wanted = [target.update(need, bounds, 60, now) for now, (need, bounds) in enumerate(history)]
+    assert wanted == [4, 4, 1, 1, 3]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_simulated_group_keeps_its_invariants(seed):
     """Random demand, start delays and lost pods, through the scheduler's and the controller's decisions."""

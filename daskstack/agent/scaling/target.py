@@ -35,13 +35,14 @@ class Target:
 
     def update(self, need: int, bounds: Bounds, idle_timeout: float, now: float) -> int:
         # Steps can be far apart, so note the previous need again: it lasted until this step.
-        self.note(self._latest, now)
+        seen = [*self._peaks, (self._latest, now), (need, now)]
         self._latest = min(need, bounds.ceiling)
-        self.note(self._latest, now)
-        while self._peaks and now - self._peaks[0][1] >= idle_timeout:
-            self._peaks.popleft()
-        peak = self._peaks[0][0] if self._peaks else self._latest
-        return max(bounds.floor, min(peak, bounds.ceiling))
+        self._peaks.clear()
+        for peak, at in seen:
+            if now - at < idle_timeout:
+                # Cut for good, or the workers that a lower ceiling removed would return when it is lifted.
+                self.note(min(peak, bounds.ceiling), at)
+        return max(bounds.floor, self._peaks[0][0] if self._peaks else self._latest)
 
     def forget(self) -> None:
         self._peaks.clear()
