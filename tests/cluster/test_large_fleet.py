@@ -33,9 +33,8 @@ def fleet(cluster, namespace, prefix):
 
 
 def in_cluster(cluster, namespace):
-    listing = cluster.kubectl(
-        namespace, "get", ",".join(KINDS.values()), "-l", "daskstack/stack", "-o", "json"
-    )
+    kinds = ",".join(kind.plural for kind in KINDS.values())
+    listing = cluster.kubectl(namespace, "get", kinds, "-l", "daskstack/stack", "-o", "json")
     return {(one["kind"], one["metadata"]["name"]) for one in json.loads(listing)["items"]}
 
 
