@@ -1,7 +1,6 @@
 """Every collection, with every way to route."""
 
 import random
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -360,27 +359,27 @@ def test_p2p_rechunk_finishes_on_its_group(client, route):
 
 
 def test_a_p2p_shuffle_finishes_while_its_group_shrinks(start):
-    def slowly(part):
-        time.sleep(0.05)
+    def last_one_waits(part, gate):
+        if 2999 in part.index:
+            gate.wait()
         return part
 
-    frame = pd.DataFrame({"key": np.arange(3000) % 97, "value": np.arange(3000)})
-    with start(**GROUPS).connect() as client:
-        client.cluster.scale(3)
-        client.cluster.wait_for_workers(3, group="cpu")
-        shuffled = dd.from_pandas(frame, 60).map_partitions(slowly).shuffle("key", shuffle_method="p2p")
+    model = start(**GROUPS)
+    frame, gate = pd.DataFrame({"key": np.arange(3000) % 97, "value": np.arange(3000)}), model.gate()
+    with model.connect() as client:
+        scale_and_wait(client, 3)
+        parts = dd.from_pandas(frame, 18).map_partitions(last_one_waits, gate, meta=frame)
+        shuffled = parts.shuffle("key", shuffle_method="p2p")
         with Spy(client) as spy:
-            future = client.compute(shuffled.map_partitions(on("gpu")(slowly)))
-            until(
-                lambda: client.run_on_scheduler(
-                    lambda dask_scheduler: len(dask_scheduler.plugins["shuffle"].active_shuffles)
-                ),
-                "it",
-            )
+            future = client.compute(shuffled.map_partitions(on("gpu")(lambda part: part)))
+            until(lambda: model.scheduler.plugins["shuffle"].active_shuffles, "the shuffle to begin")
             client.cluster.scale(1)
+            model.advance()
+            gate.set()
             assert sorted(future.result()["value"]) == list(range(3000))
         assert spy.allowed_for("shuffle_unpack") == {("cpu",)}
-        until_equal(lambda: tasks.running(client)["cpu"], 1)
+        until_equal(lambda: len(model.pods("cpu")), 1)
+        assert client.submit(len, future).result() == 3000
 
 
 @pytest.mark.parametrize("seed", range(12))
