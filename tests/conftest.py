@@ -13,9 +13,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    # Or every full collection would walk all that the test modules import.
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps Python's garbage collector from walking all that the test modules import, now and later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,6 +48,8 @@ def _quick_processes():
         # Python compiles only what is imported, and only once.
         patch.setenv("UV_COMPILE_BYTECODE", "0")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # OpenBLAS's threads spin when numpy is imported.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         # Pulumi collects garbage less often.
         patch.setenv("GOGC", "400")
         yield

@@ -39,6 +39,9 @@ def infer():
 @pytest.fixture(scope="module")
 def dev(module_workspace):
     module_workspace.up(blocks(README, "yaml")[0].text)
+    # Saves each job a run of Pulumi. The walkthrough's job finds the outputs by itself.
+    module_workspace.cli("outputs", "dev", "--output", file := module_workspace.root / "outputs.json")
+    module_workspace.variables["DASKSTACK_OUTPUTS"] = str(file)
     return module_workspace
 
 

@@ -6,6 +6,7 @@ import pytest
 from distributed import get_worker
 
 from tests.inprocess.model import Model
+from tests.support.dask_config import NO_SAMPLING
 
 
 class _WorkerEnvironment(type(os.environ)):
@@ -26,9 +27,8 @@ def _workers_have_their_variables():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _no_profiler():
-    """Each worker would sample its threads a hundred times a second, all under one GIL."""
-    with dask.config.set({"distributed.worker.profile.enabled": False}):
+def _no_sampling():
+    with dask.config.set(NO_SAMPLING):
         yield
 
 

@@ -11,6 +11,7 @@ from daskstack.plan import StackPlan
 from daskstack.plan.kubernetes.objects import render
 from daskstack.spec import StackSpec
 from tests.support import tasks
+from tests.support.dask_config import NO_SAMPLING
 from tests.support.waiting import until, until_equal
 
 TWO_GPUS = {"worker": "cuda", "gpus": 2, "cpu": 2, "memory": "4G", "max": 2, "idle_timeout": "never"}
@@ -42,7 +43,8 @@ def stack(module_workspace):
         "env": {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1"},
     }
     groups = {"cpu": {"max": 1}, "gpu": TWO_GPUS}
-    module_workspace.up({"groups": groups, "models": {"rapids": rapids, "laptop": {}}})
+    models = {"rapids": rapids, "laptop": {}}
+    module_workspace.up({"dask_config": NO_SAMPLING, "groups": groups, "models": models})
     return module_workspace
 
 

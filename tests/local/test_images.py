@@ -16,6 +16,7 @@ from distributed.versions import VersionMismatchWarning
 import daskstack
 from daskstack.protocol.package_versions import installed_versions
 from tests.support import tasks
+from tests.support.dask_config import NO_SAMPLING
 from tests.support.waiting import until, until_equal
 
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -70,7 +71,8 @@ def stack(module_workspace):
         "same": {"groups": {"cpu": {}, "gpu": other_numpy}},
         "ancient": {"local": {"packages": ["dask==2024.12.1"]}},
     }
-    module_workspace.up({"groups": {"cpu": {"max": 2}, "gpu": {"gpus": 1, "max": 1}}, "models": models})
+    groups = {"cpu": {"max": 2}, "gpu": {"gpus": 1, "max": 1}}
+    module_workspace.up({"dask_config": NO_SAMPLING, "groups": groups, "models": models})
     return module_workspace
 
 

@@ -15,11 +15,12 @@ from daskstack.protocol.channel import split_address
 from daskstack.protocol.tls import Credentials
 from daskstack.runtime.client import security_for
 from tests.support import tasks
+from tests.support.dask_config import NO_SAMPLING
 from tests.support.waiting import until, until_equal
 
 STACK = {
     "env": {"ODD": "$(HOME) `id` 'x' \"y\" $$"},
-    "dask_config": {"distributed.worker.memory": {"target": 0.55}},
+    "dask_config": NO_SAMPLING | {"distributed.worker.memory": {"target": 0.55}},
     # No worker leaves by itself, since several tests compare the processes before and after.
     "groups": {
         "cpu": {"min": 1, "max": 2, "idle_timeout": "never"},

@@ -17,6 +17,7 @@ import daskstack
 from daskstack import on
 from daskstack.agent.instances.drain_manager import SILENCE_SECONDS
 from tests.support import tasks
+from tests.support.dask_config import NO_SAMPLING
 from tests.support.tasks import scale_and_wait, wanted
 from tests.support.waiting import until, until_equal
 
@@ -40,7 +41,8 @@ MODELS = {
 @pytest.fixture(scope="module")
 def stack(module_workspace):
     # The key that once turned daskstack's hooks off is still accepted.
-    settings = {"scheduler": {"idle_timeout": "0.5s"}, "dask_config": {"daskstack.private-hooks": False}}
+    dask_config = NO_SAMPLING | {"daskstack.private-hooks": False}
+    settings = {"scheduler": {"idle_timeout": "0.5s"}, "dask_config": dask_config}
     module_workspace.up(settings | {"groups": GROUPS, "models": MODELS})
     return module_workspace
 

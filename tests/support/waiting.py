@@ -3,17 +3,25 @@
 import time
 
 
+def _attempts(seconds):
+    """Slower as the wait grows, since each look takes time from the processes that are waited for."""
+    began = time.monotonic()
+    yield
+    while (waited := time.monotonic() - began) < seconds:
+        time.sleep(min(0.05 + waited / 20, 0.25))
+        yield
+
+
 def until(condition, what, seconds=90):
     """The first truthy result of `condition`. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return result
+    for _ in _attempts(seconds):
+        if result := condition():
+            return result
+    raise AssertionError(f"gave up waiting for {what}")
 
 
 def until_equal(read, expected, seconds=90):
-    deadline = time.monotonic() + seconds
-    while (actual := read()) != expected and time.monotonic() < deadline:
-        time.sleep(0.05)
+    for _ in _attempts(seconds):
+        if (actual := read()) == expected:
+            break
     assert actual == expected

@@ -1,0 +1,9 @@
+"""Dask's settings for tests."""
+
+# Dask samples each process for its dashboard, which takes 3% of a core even while the process is idle.
+# The docs', examples' and cluster's tests keep Dask's defaults.
+NO_SAMPLING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+}
