@@ -91,3 +91,12 @@ def test_one_early_kill_for_memory_does_not_explain_later_deaths(start, later_ca
     model = start(cpu=CPU | {"max": 1})
     future = task_after_deaths(model, model.connect(), [OUT_OF_MEMORY, *[later_cause] * 3])
     assert isinstance(future.exception(), KilledWorker)
+
+
+@pytest.mark.parametrize("position", range(3))
+def test_a_pod_that_vanishes_between_kills_for_memory_does_not_hide_them(start, position):
+    """Kubernetes names no cause for a pod that was being deleted when it ran out of memory."""
+    model, causes = start(cpu=CPU | {"max": 1}), [OUT_OF_MEMORY] * 3
+    causes.insert(position, None)
+    future = task_after_deaths(model, model.connect(), causes)
+    assert isinstance(future.exception(), daskstack.OutOfMemoryError)

@@ -13,15 +13,20 @@ from daskstack.protocol.units import OUT_OF_MEMORY
 
 
 class OomTracker:
-    """Dask gives up on a task before its last worker's cause of death is known, so the one before decides."""
+    """Blames memory for a task's failure if it caused at least half of the deaths whose cause is known.
+
+    Dask gives up on a task before the last cause is known, and a pod that is being deleted hides its own.
+    """
 
     def __init__(self, registry: Registry, tell: Callable[[str], None]) -> None:
         self._registry, self._tell = registry, tell
-        # Tasks whose latest explained death was for memory.
-        self._suspects: set[Any] = set()
+        # By task, why the workers that had it died.
+        self._causes: dict[Any, list[str]] = {}
 
     def worker_died(self, record: InstanceRecord, keys: Iterable[Any]) -> None:
         record.tasks_at_death = frozenset(keys)
+        for key in record.tasks_at_death:
+            self._causes.setdefault(key, [])
         self._attribute(record)
 
     def instance_ended(self, record: InstanceRecord, cause: str) -> None:
@@ -31,10 +36,13 @@ class OomTracker:
         self._attribute(record)
 
     def forget(self, key: Any) -> None:
-        self._suspects.discard(key)
+        self._causes.pop(key, None)
 
     def explain(self, error: Exception) -> Exception:
-        if not isinstance(error, KilledWorker) or error.task not in self._suspects:
+        if not isinstance(error, KilledWorker):
+            return error
+        causes = self._causes.get(error.task)
+        if not causes or causes.count(OUT_OF_MEMORY) < len(causes) / 2:
             return error
         group = group_of(error.last_worker)
         if group is None or group not in self._registry.shapes:
@@ -47,10 +55,9 @@ class OomTracker:
     def _attribute(self, record: InstanceRecord) -> None:
         if record.tasks_at_death is None or record.cause_of_death is None:
             return
-        if record.cause_of_death == OUT_OF_MEMORY:
-            self._suspects |= record.tasks_at_death
-        else:
-            self._suspects -= record.tasks_at_death
+        # Dask may have forgotten a task since, and would not forget it again.
+        for key in record.tasks_at_death & self._causes.keys():
+            self._causes[key].append(record.cause_of_death)
         record.tasks_at_death = record.cause_of_death = None
 
     def _advice(self, group: str) -> str:
