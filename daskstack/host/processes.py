@@ -1,7 +1,8 @@
 """Processes that outlive whoever started them, and can be found and ended later.
 
 Each holds a lock on its record for as long as it lives. A process id alone could, after a reboot,
-belong to a stranger; a lock cannot.
+belong to a stranger; a lock cannot. Its children seldom inherit the lock, so a variable names the
+record for them.
 """
 
 import contextlib
@@ -15,7 +16,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 _KILL_SECONDS = 10
+_RECORD_VARIABLE = "DASKSTACK_PROCESS_RECORD"
 
 
 @dataclass
@@ -43,7 +47,7 @@ class Process:
             fcntl.flock(lock, fcntl.LOCK_EX)
             child = subprocess.Popen(
                 command,
-                env=environment,
+                env={**environment, _RECORD_VARIABLE: str(record.resolve())},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -87,8 +91,8 @@ class Process:
         self.kill()
 
     def kill(self) -> None:
-        """End the whole group, and forget it."""
-        if self.child or self._is_locked():
+        """End the whole group, even if its leader has ended, and forget it."""
+        if self.child or self._is_locked() or self._has_members():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
         if self.child:
@@ -109,6 +113,16 @@ class Process:
             return True
         except FileNotFoundError:
             pass
+        return False
+
+    def _has_members(self) -> bool:
+        """Whether the group with this id is still the one that was started from this record."""
+        record = str(self.record.resolve())
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                in_group = os.getpgid(pid) == self.pid
+                if in_group and psutil.Process(pid).environ().get(_RECORD_VARIABLE) == record:
+                    return True
         return False
 
 

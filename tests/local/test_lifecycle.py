@@ -16,7 +16,7 @@ from daskstack.protocol.tls import Credentials
 from daskstack.runtime.client import security_for
 from tests.support import tasks
 from tests.support.dask_config import NO_SAMPLING
-from tests.support.waiting import until, until_equal
+from tests.support.waiting import has_ended, until, until_equal
 
 STACK = {
     "env": {"ODD": "$(HOME) `id` 'x' \"y\" $$"},
@@ -190,9 +190,15 @@ def test_destroy_leaves_no_process_and_no_key(stack):
 
     with stack.connect("prophet") as client:
         child = psutil.Process(client.submit(start_child).result())
+        orphan = psutil.Process(client.submit(start_child, resources={"GPU": 1}, pure=False).result())
+    # A worker can end during `destroy` too late for the controller to see it.
+    for process in stack.processes():
+        if "controller" in process.cmdline():
+            process.suspend()
+    orphan.parent().kill()
     stack.destroy()
     assert stack.processes() == []
-    until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, "a task's child to end")
+    until(lambda: has_ended(child) and has_ended(orphan), "the tasks' children to end")
     assert [path.name for path in (stack.root / ".daskstack").rglob("*") if path.is_file()] == [".gitignore"]
     result = stack.cli("status", "dev", check=False)
     assert (result.returncode, result.stderr) == (3, "The stack 'dev' is not up. Run `daskstack up dev`.\n")

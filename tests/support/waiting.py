@@ -2,6 +2,8 @@
 
 import time
 
+import psutil
+
 
 def _attempts(seconds):
     """Slower as the wait grows, since each look takes time from the processes that are waited for."""
@@ -25,3 +27,11 @@ def until_equal(read, expected, seconds=90):
         if (actual := read()) == expected:
             break
     assert actual == expected
+
+
+def has_ended(process):
+    """A zombie counts, since a container may have nothing that reaps orphans."""
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
