@@ -7,7 +7,8 @@ import daskstack
 from benchmarks.harness import compare, timed
 from benchmarks.stock import twins, wait_until_empty
 
-RUNS = {5_000: 9, 50_000: 2}
+# Two runs of the same side can differ by half, so a ratio needs several.
+RUNS = {5_000: 10, 50_000: 6}
 # With few threads, Dask waits on its message batches, and that would hide any cost of ours.
 THREADS = 32
 
@@ -30,7 +31,14 @@ def _throughput(title: str, *sides: tuple[Any, Callable[..., Any], Any], at_leas
 
     costs = []
     for count, runs in RUNS.items():
-        ours, stock = zip(*([rate(*side, count) for side in sides] for _ in range(runs)), strict=True)
+        ours: list[float] = []
+        stock: list[float] = []
+        turns = list(zip((ours, stock), sides, strict=True))
+        for _ in range(runs):
+            for rates, side in turns:
+                rates.append(rate(*side, count))
+            # The sides take turns to go first, so that neither always starts on the other's cleanup.
+            turns.reverse()
         compare(f"{title}, {count:,} tasks", ours, "stock", stock, unit="tasks/s", at_least=at_least)
         costs.append([1e6 / one for one in ours])
     compare(f"{title}, cost per task at 50,000", costs[1], "at 5,000", costs[0], unit="µs")
