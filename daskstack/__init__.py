@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from daskstack.runtime.report import report
     from daskstack.runtime.routing import current_group, on
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConnectError",
     "DaskStackError",

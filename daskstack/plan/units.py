@@ -60,6 +60,7 @@ class SchedulerPlan(UnitPlan):
     model: str
     idle_timeout: float
     starts_awake: bool
+    update_timeout: float
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,7 @@ class StackPlan:
             priority_class=spec.priority_class or self.priority_class,
             idle_timeout=spec.idle_timeout,
             starts_awake=has_minimum or math.isinf(spec.idle_timeout),
+            update_timeout=model.update_timeout,
         )
 
     def group(

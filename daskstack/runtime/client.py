@@ -19,6 +19,7 @@ from daskstack.protocol.constants import MODEL_VARIABLE
 from daskstack.protocol.messages import from_data
 from daskstack.protocol.outputs import Outputs
 from daskstack.protocol.tls import Credentials
+from daskstack.runtime import task_output
 from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
 from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
@@ -189,6 +190,7 @@ class StackClient(HookedClient):
 
     def _follow_news(self) -> None:
         self.subscribe_topic(NEWS_TOPIC, lambda event: say(event[1]))
+        task_output.follow(self)
         # A worker's packages arrive outside any call of the user's, so a mismatch can only be a warning.
         check: Check = "off" if self._check == "off" else "warn"
         self.subscribe_topic(

@@ -45,6 +45,7 @@ _DESCRIPTIONS = {
     "min": "Workers that always run.",
     "max": "The most workers that the group has, for each model.",
     "GroupSpec.idle_timeout": f"How long workers stay after their work ends, {_DURATION}.",
+    "ModelSpec.update_timeout": f"How long running work may keep an old version alive, {_DURATION}.",
     "SchedulerSpec.idle_timeout": f"How long an unused scheduler stays awake, {_DURATION}.",
     "start_timeout": f"How long tasks wait for the group's first worker before they fail, {_DURATION}.",
     "drain_timeout": "How long a leaving worker has to finish tasks and hand over results, like 5m.",

@@ -152,6 +152,7 @@ class ModelSpec(PodSettings):
     local: LocalEnvironment | None = None
     buckets: Buckets = Buckets.model_construct()
     google_service_account: AccountEmail | None = None
+    update_timeout: Seconds = 24 * 3600
 
     @property
     def uses_google(self) -> bool:
