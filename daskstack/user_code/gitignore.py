@@ -1,0 +1,154 @@
+"""Git's rules for ignoring files.
+
+Importing `pathspec` and compiling a usual .gitignore with it takes several times as long as collecting a whole
+project. So a rule is compiled only when a folder has a name with the rule's plain text in it.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+_TOKEN = r"\\.|\[(?:[!^]\]?|\])?(?:\[:\w+:\]|\\.|[^\]\\])*\]|\*+|."
+_CLASSES = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "blank": r" \t",
+    "cntrl": r"\x00-\x1f\x7f",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r"\s",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
+}
+_NOTHING = "(?!)"
+
+
+class Rule(NamedTuple):
+    # The folder of the rule's file, with a final slash.
+    base: str
+    pattern: str
+    is_negated: bool
+    is_anchored: bool
+    is_for_folders: bool
+    # Text that "/NAME/" has if the rule matches NAME.
+    clue: str
+
+    def matches(self, folder: str, name: str, is_folder: bool) -> bool:
+        if self.is_for_folders and not is_folder:
+            return False
+        subject = f"{folder}/{name}"[len(self.base) :] if self.is_anchored else name
+        return (
+            subject == self.pattern
+            if self.clue == f"/{self.pattern}/"
+            else bool(_compile(self.pattern)(subject))
+        )
+
+
+Rules = tuple[Rule, ...]
+
+
+def read(folder: str) -> Rules:
+    """The rules in a folder's own .gitignore."""
+    file = Path(folder, ".gitignore")
+    try:
+        text = file.read_bytes().decode("utf-8-sig", "surrogateescape") if file.is_file() else ""
+    except OSError:
+        return ()
+    base = folder.rstrip("/") + "/"
+    lines = (line for line in text.replace("\r\n", "\n").split("\n") if line and line[0] != "#")
+    return tuple(rule for line in lines if (rule := _parse(base, line)))
+
+
+def inherited(folder: str) -> Rules:
+    """The rules of a folder's parents. The folder itself was asked for, so those that ignore it are dropped."""
+    rules: Rules = ()
+    chain = _chain(folder)
+    for parent, child in zip(chain, chain[1:], strict=False):
+        rules += read(parent)
+        name = child.rpartition("/")[2]
+        if ignored(rules, parent, {name: True}):
+            rules = tuple(rule for rule in rules if not rule.matches(parent, name, True))
+    return rules
+
+
+def ignored(rules: Rules, folder: str, entries: Mapping[str, bool]) -> set[str]:
+    """Which of a folder's entries are ignored. `entries` says of each name whether it is a folder."""
+    found: set[str] = set()
+    names = f"/{'/'.join(entries)}/"
+    for rule in [rule for rule in rules if rule.clue in names]:
+        hits = [
+            name
+            for name, is_folder in entries.items()
+            if rule.clue in f"/{name}/" and rule.matches(folder, name, is_folder)
+        ]
+        (found.difference_update if rule.is_negated else found.update)(hits)
+    return found
+
+
+def _chain(folder: str) -> list[str]:
+    """The folders from the repository's root down to this one. With no repository, from the project's root."""
+    chain = [folder]
+    while parent := chain[-1].rpartition("/")[0]:
+        if os.access(f"{chain[-1]}/.git", os.F_OK):
+            return chain[::-1]
+        chain.append(parent)
+    for marks in ((".git",), ("pyproject.toml", "setup.py")):
+        for index, one in enumerate(chain):
+            if any(os.access(f"{one}/{mark}", os.F_OK) for mark in marks):
+                return chain[index::-1]
+    # A `src` folder is a part of the project above it.
+    return chain[1::-1] if folder.endswith("/src") else [folder]
+
+
+def _parse(base: str, line: str) -> Rule | None:
+    pattern = line.rstrip(" ")
+    if pattern != line and (len(pattern) - len(pattern.rstrip("\\"))) % 2:
+        pattern += " "
+    is_negated, is_for_folders = pattern.startswith("!"), pattern.endswith("/")
+    pattern = pattern.removeprefix("!").removesuffix("/")
+    is_anchored = "/" in pattern
+    pattern = pattern.removeprefix("/")
+    if not pattern:
+        return None
+    if "\\" in pattern or ("[" in pattern and "/" in pattern):
+        clue = ""
+    else:
+        plain = f"/{pattern.rpartition('/')[2]}/".partition("[")[0]
+        clue = max(plain.replace("?", "*").split("*"), key=len)
+    return Rule(base, pattern, is_negated, is_anchored, is_for_folders, clue)
+
+
+@functools.cache
+def _compile(pattern: str) -> Callable[[str], object]:
+    tokens = re.findall(_TOKEN, pattern, re.DOTALL)
+    parts = []
+    for index, token in enumerate(tokens):
+        before, after = tokens[index - 1] if index else "/", tokens[index + 1 : index + 2]
+        if token.startswith("**") and before == "/" and after in ([], ["/"]):
+            parts.append("(?:.*/)?" if after else ".*")
+        elif token != "/" or parts[-1:] != ["(?:.*/)?"] or not before.startswith("**"):
+            parts.append(_translate(token))
+    return re.compile("".join(parts), re.DOTALL).fullmatch
+
+
+def _translate(token: str) -> str:
+    if token[0] == "*":
+        return "[^/]*"
+    if token == "?":
+        return "[^/]"
+    if token in ("[", "\\"):
+        # To git, a pattern with an open bracket or escape matches nothing.
+        return _NOTHING
+    if token[0] != "[":
+        return re.escape(token[-1])
+    is_negated = token[1] in "!^"
+    members = ""
+    for name, low, high in re.findall(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", token[1 + is_negated : -1]):
+        members += _CLASSES.get(name, "") + re.escape(low) + (f"-{re.escape(high)}" if high > low else "")
+    return f"(?!/)[{'^' * is_negated}{members}]" if members else _NOTHING
