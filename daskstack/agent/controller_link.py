@@ -29,7 +29,8 @@ class Link(Protocol):
 class ControllerLink:
     """Both sides send their whole state whenever it changes, so a lost message never matters."""
 
-    def __init__(self, address: str, context: ssl.SSLContext, model: str) -> None:
+    def __init__(self, address: str, context: ssl.SSLContext, model: str, generation: str = "") -> None:
+        self._generation = generation
         self._address, self._context, self._model = address, context, model
         self._process = uuid.uuid4().hex
         self._channel: Channel | None = None
@@ -61,7 +62,7 @@ class ControllerLink:
 
     async def _attach(self, on_supply: Callable[[Supply], None]) -> NoReturn:
         with contextlib.closing(await dial_controller(self._address, self._context)) as channel:
-            await channel.send(Attach(self._model, self._process))
+            await channel.send(Attach(self._model, self._process, self._generation))
             while True:
                 message = await channel.receive(Supply, Ping, Refusal)
                 if isinstance(message, Refusal):

@@ -15,6 +15,9 @@ from distributed.preloading import process_preloads
 if os.environ["DASKSTACK_CODE"] not in sys.path:
     sys.path.insert(0, os.environ["DASKSTACK_CODE"])
 
+# Before any other preload, which may import the user's modules.
+instance_code = import_module("daskstack.agent.instance_code")
+instance_code.store().activate()
 
 # The processes of a worker with several GPUs are all given one port, and all but the first take another.
 warnings.filterwarnings("ignore", r"Port \d+ is already in use")
@@ -44,6 +47,8 @@ async def dask_setup(server: Any) -> None:
         configured = process_preloads(server, *(([], []) if role == "nanny" else (names, arguments)))
         await import_module(f"daskstack.agent.{role}").setup(server)
         await configured.start()
+        if role != "scheduler":
+            await instance_code.setup(server)
     except Exception:
         # Dask would log this and carry on, as a process that routes nothing.
         traceback.print_exc()

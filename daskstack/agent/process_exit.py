@@ -1,4 +1,4 @@
-"""How a worker's main process is told to end, and the two ways in which it does."""
+"""How a worker's main process is told to end, and the two ways in which a process does."""
 
 import asyncio
 import contextlib
@@ -62,7 +62,7 @@ def exit_now() -> NoReturn:
 
 
 def start_over() -> NoReturn:
-    """For a worker that lost its scheduler, or was closed by it. An exit would bring a crash back-off."""
+    """For a worker without its scheduler, and for new code. An exit would bring a crash back-off."""
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             child.kill()

@@ -6,10 +6,13 @@ from pathlib import Path
 from distributed import Scheduler
 from tornado.web import RequestHandler
 
+from daskstack.agent import instance_code
 from daskstack.agent.clock import steady_clock
 from daskstack.agent.controller_link import ControllerLink
 from daskstack.agent.dask_internals.server_ops import tls_contexts
+from daskstack.agent.generation import Generation
 from daskstack.agent.plugin import Agent
+from daskstack.agent.process_exit import start_over
 from daskstack.protocol import constants
 from daskstack.protocol.tls import Credentials, follow_certificate
 
@@ -25,8 +28,13 @@ async def setup(scheduler: Scheduler) -> None:
     context = Credentials.read(tls_folder).context()
     follow_certificate(tls_folder, [context, *tls_contexts(scheduler)])
     link = ControllerLink(
-        variables[constants.CONTROLLER_VARIABLE], context, variables[constants.MODEL_VARIABLE]
+        variables[constants.CONTROLLER_VARIABLE],
+        context,
+        variables[constants.MODEL_VARIABLE],
+        variables.get(constants.GENERATION_VARIABLE, ""),
     )
-    agent = Agent(scheduler, link, steady_clock, variables[constants.INSTANCE_VARIABLE])
+    generation = Generation(scheduler, link, instance_code.store(), steady_clock, start_over)
+    agent = Agent(scheduler, generation, steady_clock, variables[constants.INSTANCE_VARIABLE])
+    generation.on_change = agent.steps.request
     await agent.begin(dashboard_host=variables["DASK_SCHEDULER_ADDRESS"].rpartition(":")[0])
     scheduler.http_application.add_handlers(".*", [(constants.READY_PATH, Ready)])

@@ -1,11 +1,15 @@
 """`daskstack preview`."""
 
-from daskstack.cli.terminal import Env, Json, Refresh, progress
+from daskstack.cli.terminal import AllowDowngrade, Env, Json, Refresh, progress
 from daskstack.host.project import Project
 
 
-def preview(env: Env, as_json: Json = False, refresh: Refresh = False) -> None:
-    """Show what `up` would change."""
+def preview(
+    env: Env, as_json: Json = False, refresh: Refresh = False, allow_downgrade: AllowDowngrade = False
+) -> None:
+    """Show what `up` would change, and which busy models that affects."""
     from daskstack.deploy.updates import Update
+    from daskstack.operations.running_work import statuses
 
-    Update(Project.find(), env).preview(progress.print, as_json=as_json, refresh=refresh)
+    update = Update(Project.find(), env, may_downgrade=allow_downgrade)
+    update.preview(progress.print, as_json=as_json, refresh=refresh, running=statuses(env, progress.print))

@@ -27,16 +27,25 @@ def run(
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")] = False,
     cpu: Annotated[str, typer.Option(help="What the job's own pod requests.")] = "500m",
     memory: Annotated[str, typer.Option(help="The job's own memory.")] = "2Gi",
+    code: Annotated[
+        list[Path] | None,
+        typer.Option(help="Send just this package, module or folder, and not all your own. May be repeated."),
+    ] = None,
+    no_code: Annotated[bool, typer.Option("--no-code", help="Send only the script.")] = False,
     stack: StackName = None,
 ) -> None:
     """Run a script in a model's image, where `daskstack.connect()` needs no arguments."""
+    from daskstack.runtime.job_code import code_for
     from daskstack.spec.quantities import parse_cores, parse_memory
 
     cores, size = read_flag("--cpu", parse_cores, cpu), read_flag("--memory", parse_memory, memory)
-    job = Job(model, script.resolve(), arguments or [], cores, size, detach)
+    if code and no_code:
+        raise typer.BadParameter("it contradicts --no-code. Keep one.", param_hint="'--code'")
     found = choose_stack(find_stacks(env), model, stack)
     if model not in found.models and model not in (known := ask_status(found).models):
         raise unknown_model(found.env, model, list(known))
+    sent = code_for(found, model, code or not no_code, script=script.resolve())
+    job = Job(model, script.resolve(), arguments or [], cores, size, detach, sent)
     raise typer.Exit(asyncio.run(_run(found, job)))
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from daskstack.errors import count, printable
 from daskstack.operations.status import StackStatus
-from daskstack.protocol.reports import GroupStatus, ModelStatus
+from daskstack.protocol.reports import GenerationStatus, GroupStatus, ModelStatus, for_up_to
 
 # Each figure's title, and a shorter one for narrow terminals.
 _TITLES = {
@@ -81,9 +81,30 @@ def _is_in_use(group: GroupStatus) -> bool:
 def _is_busy(model: ModelStatus) -> bool:
     return (
         model.state in ("waking", "unresponsive")
-        or bool(model.last_failure)
+        or bool(model.last_failure or _versions(model))
         or any(map(_is_in_use, model.groups.values()))
     )
+
+
+def _versions(model: ModelStatus) -> list[str]:
+    """A line for each generation, where there are several or the one is old."""
+    is_plain = len(model.generations) < 2 and not any(one.outdated for one in model.generations)
+    return (
+        [] if is_plain else [_version(one) for one in sorted(model.generations, key=lambda one: one.outdated)]
+    )
+
+
+def _version(one: GenerationStatus) -> str:
+    age = (
+        f"old version{for_up_to(math.inf if one.ends_in is None else one.ends_in)}"
+        if one.outdated
+        else "current"
+    )
+    runs = [one.image, f"code {one.code[:8]}" if one.code else "the image's code"]
+    figures = (
+        [count(one.clients, "client"), count(one.workers, "worker")] if one.state == "awake" else [one.state]
+    )
+    return printable(f"{age}: {', '.join(filter(None, [*runs, *figures]))}")
 
 
 def _has_news(model: ModelStatus) -> bool:
@@ -130,10 +151,18 @@ class _Table:
     def rows(self, name: str, model: ModelStatus, *, everything: bool) -> Iterator[Text]:
         groups = {group: one for group, one in model.groups.items() if everything or _is_in_use(one)}
         lead, logs = _label(name, model), f"daskstack logs {self.report.env} {name}"
-        if len(lead) > self.name_width or _reason(model) or model.last_failure or not groups:
+        if (
+            len(lead) > self.name_width
+            or _reason(model)
+            or model.last_failure
+            or _versions(model)
+            or not groups
+        ):
             yield lead
             yield from self._explain(_reason(model), logs)
             yield from _wrap(self.report.last_failure(name), self.width, "yellow", _INDENT)
+            for version in _versions(model):
+                yield from _wrap(version, self.width, "cyan", _INDENT)
             lead = Text()
         for group, state in groups.items():
             yield self._row(lead, group, (self._figure(name, group, key) for key in self.titles))

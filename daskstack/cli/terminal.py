@@ -21,6 +21,9 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name in
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 Refresh = Annotated[bool, typer.Option("--refresh", help="First compare Pulumi's state with what exists.")]
+AllowDowngrade = Annotated[
+    bool, typer.Option("--allow-downgrade", help="Go on though a newer daskstack deployed the stack.")
+]
 StackName = Annotated[str | None, typer.Option("--stack", help="The DaskStack, if the program has several.")]
 
 # No markup, because users' text stays text.

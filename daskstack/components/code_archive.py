@@ -1,6 +1,7 @@
 """The code that is mounted into users' images, so that nobody rebuilds them."""
 
 import functools
+import hashlib
 import io
 import zipfile
 from pathlib import Path
@@ -9,9 +10,9 @@ import daskstack
 from daskstack.protocol.constants import CODE_ARCHIVE, PRELOAD_SCRIPT
 
 _PACKAGE = Path(daskstack.__file__).parent
-_SHIPPED = ("agent", "controller", "host", "programs", "protocol", "runtime")
-# Only the commands use these. Any change to a shipped file restarts every scheduler.
-_NOT_SHIPPED = ("testing.py", "host/files.py", "host/conda.py")
+_SHIPPED = ("agent", "controller", "host", "programs", "protocol", "runtime", "user_code")
+# Only the commands use these. Any change to a shipped file is a new version of every model.
+_NOT_SHIPPED = ("testing.py", "host/conda.py")
 _ENTRY_POINT = _PACKAGE / "programs/main.py"
 
 
@@ -33,3 +34,7 @@ def code_files() -> dict[str, bytes]:
             writer.writestr(entry, path.read_text(encoding="utf-8"))
     preload = (_PACKAGE / "agent/preload.py").read_text(encoding="utf-8")
     return {CODE_ARCHIVE: archive.getvalue(), PRELOAD_SCRIPT: preload.encode()}
+
+
+def code_digest() -> str:
+    return hashlib.sha256(b"".join(code_files().values())).hexdigest()[:12]

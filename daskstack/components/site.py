@@ -1,12 +1,15 @@
 """What the components need of a target."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import pulumi
 
-from daskstack.plan import GroupPlan, SchedulerPlan
+from daskstack.components.code_archive import code_digest
+from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan
 from daskstack.spec import ModelSpec
 
 
@@ -19,10 +22,25 @@ class SchedulerParts:
     workload: pulumi.Resource
     # The model's certificate: a Secret, or on `local` its files.
     certificate: Any
+    # From `model_revision`.
+    revision: pulumi.Input[str]
     service: pulumi.Resource | None = None
     environment: Any = None
     # The ServiceAccount of a model that uses Google Cloud.
     account: pulumi.Resource | None = None
+
+
+def model_revision(stack: StackPlan, plan: SchedulerPlan, model: ModelSpec) -> pulumi.Output[str]:
+    """Changes with what a scheduler and its groups have in common, and stands on each of them.
+
+    Pulumi updates them one by one, and by this the controller tells when it is done.
+    """
+    # Of outputs only the image counts, since a digest of a secret would let it be guessed.
+    settings = json.dumps(plan.settings.model_dump(exclude={"image"}), default=lambda _: None, sort_keys=True)
+    parts = [code_digest(), stack.spec.certificates.generation, settings, repr(model.local)]
+    return pulumi.Output.from_input(plan.settings.image).apply(
+        lambda image: hashlib.sha256(repr([*parts, image]).encode()).hexdigest()[:12]
+    )
 
 
 class Site(ABC):

@@ -10,6 +10,7 @@ from daskstack.components.authority import Authority
 from daskstack.components.config_refs import with_config
 from daskstack.components.model import ModelCluster
 from daskstack.components.program import shared_by_program
+from daskstack.components.release import Release
 from daskstack.components.site import Site
 from daskstack.components.validation import warn
 from daskstack.errors import Problem, SpecError
@@ -56,8 +57,11 @@ class DaskStack(pulumi.ComponentResource):
         super().__init__("daskstack:index:DaskStack", name, None, opts)
         warn(self._plan.id, warnings, self)
 
+        release = Release(self._plan.id, pulumi.ResourceOptions(parent=self))
         self.cluster = self._build_pools(cluster) if spec.target == "gke" else None
-        self.authority = Authority(self.plan.id, self.spec.certificates, pulumi.ResourceOptions(parent=self))
+        # Every process needs a certificate, so a refused downgrade changes none.
+        after_release = pulumi.ResourceOptions(parent=self, depends_on=[release])
+        self.authority = Authority(self.plan.id, self.spec.certificates, after_release)
         self.site = self._build_site()
         self.controller, self.namespace = self.site.controller, self.site.namespace
         self._client = self.authority.issue(constants.CLIENT, constants.CLIENT)

@@ -2,8 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
-from daskstack.protocol.units import Unit
+from daskstack.protocol.units import Declaration, Unit
+
+# A copy of a model that never sleeps must still go when it is no longer used.
+_LONGEST_IDLE_SECONDS = 30 * 60
+
+
+@dataclass(frozen=True)
+class Template:
+    """A unit as the latest `up` declared it."""
+
+    declaration: Declaration
+    revision: str
+    # Equal in all of a model's units, except while an `up` is changing them. Empty from earlier releases.
+    model_revision: str = ""
 
 
 class Platform(ABC):
@@ -21,7 +35,11 @@ class Platform(ABC):
         """Keep the view current, and call `on_change` with each model that changed."""
 
     @abstractmethod
-    def units(self, model: str) -> list[Unit]: ...
+    def units(self, model: str) -> list[Unit]:
+        """Those of all its generations."""
+
+    @abstractmethod
+    def templates(self, model: str) -> list[Template]: ...
 
     @abstractmethod
     async def resize(self, unit: Unit, replicas: int, retire: Collection[str]) -> None:
@@ -31,5 +49,43 @@ class Platform(ABC):
     async def kill(self, unit: Unit, names: Collection[str]) -> None:
         """End instances without their grace period, also those that are stopping. Raises as `resize` does."""
 
+    @abstractmethod
+    async def hold(self, unit: Unit) -> None:
+        """Keep a unit at its revision, also through the controller's own restart. It may take a while."""
+
+    @abstractmethod
+    async def release(self, unit: Unit) -> None:
+        """Let a held unit follow its template again. A copy is removed."""
+
+    @abstractmethod
+    async def copy(self, model: str, generation: str) -> None:
+        """Make held units from a model's templates, and start their scheduler."""
+
     def refresh(self) -> None:  # noqa: B027
         """Catch up at once, where the view is polled."""
+
+
+def copy_name(name: str, generation: str) -> str:
+    return f"{name}-{generation}"
+
+
+def source_name(name: str, generation: str) -> str:
+    """The name of the unit's template, which for a model's own units is their own."""
+    return name.removesuffix(f"-{generation}") if generation else name
+
+
+def copied(declaration: Declaration, generation: str, address: str) -> Declaration:
+    """Only a model's own units keep its `min`, so that a copy can sleep."""
+    if declaration.shape:
+        return replace(declaration, generation=generation, shape=replace(declaration.shape, min=0))
+    idle_timeout = min(declaration.idle_timeout, _LONGEST_IDLE_SECONDS)
+    return replace(declaration, generation=generation, address=address, idle_timeout=idle_timeout)
+
+
+def in_force(held: Declaration, revision: str, template: Template | None) -> Declaration:
+    """A held unit takes new limits, such as a `max`, for as long as its instances are the declared ones."""
+    if template is None or template.revision != revision:
+        return held
+    if held.generation:
+        return copied(template.declaration, held.generation, held.address)
+    return template.declaration

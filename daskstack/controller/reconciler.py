@@ -1,18 +1,19 @@
-"""Applies the decisions for one model, whenever anything about it changes."""
+"""Applies the decisions for one generation of a model, whenever anything about it changes."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from daskstack.controller.changes import Changes
 from daskstack.controller.platform import Platform
-from daskstack.controller.replicas import Attention, sizes
+from daskstack.controller.replicas import SETTLE_SECONDS, Attention, sizes
 from daskstack.controller.scheduler_health import SILENT_AFTER_SECONDS, SchedulerHealth
 from daskstack.loops import Backoff, supervise
 from daskstack.protocol.channel import Channel
+from daskstack.protocol.client_controller import Wake
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand, ScaleRequest
 from daskstack.protocol.units import Unit, UnitKind, scheduler_unit
@@ -25,12 +26,16 @@ _IDLE_PING_TICKS = 30
 
 
 class Reconciler:
-    def __init__(self, model: str, platform: Platform) -> None:
-        self.model = model
+    def __init__(self, model: str, name: str, platform: Platform, on_change: Callable[[], None]) -> None:
+        self.model, self.name, self._on_change = model, name, on_change
+        # The open wakes of jobs. Those of callers that run no task only keep the scheduler awake.
+        self.claims: list[Wake] = []
+        self.outdated_since: float | None = None
+        # While this is set, every instance is stopped. The units then follow their templates again.
+        self.is_ending = False
         self.attention = Attention(absent_since=time.monotonic())
         # Kept when the scheduler goes, for the next one.
         self.scale_requests: list[ScaleRequest] = []
-        self.worker_seconds: dict[str, float] = defaultdict(float)
         self._platform = platform
         self.health = SchedulerHealth(scheduler_unit(self.units), time.monotonic())
         self.ping_is_due = asyncio.Event()
@@ -38,12 +43,12 @@ class Reconciler:
         # Set, and replaced, when the scheduler answers or is found not to.
         self._verdict = asyncio.Event()
         self._scheduler: Channel | None = None
-        self._listeners: set[asyncio.Event] = set()
+        self.changes = Changes()
         self._task = supervise(f"The scaling of {model}", self._run)
 
     @property
     def units(self) -> list[Unit]:
-        return self._platform.units(self.model)
+        return [one for one in self._platform.units(self.model) if one.declaration.generation == self.name]
 
     @property
     def report(self) -> SchedulerReport | None:
@@ -51,33 +56,39 @@ class Reconciler:
         demand = self.attention.demand
         return demand.report if demand and not self.health.silent_seconds else None
 
+    @property
+    def is_awake(self) -> bool:
+        return (scheduler := scheduler_unit(self.units)) is not None and scheduler.replicas > 0
+
+    @property
+    def has_work(self) -> bool:
+        if demand := self.attention.demand:
+            return demand.is_used or demand.report.clients > 0
+        # Only a unit that has served is held, and its scheduler may have yet to find a new controller.
+        scheduler = scheduler_unit(self.units)
+        running = (one.phase == "running" and not one.trouble for one in scheduler.live) if scheduler else ()
+        return scheduler is not None and scheduler.is_held and any(running)
+
+    def is_unused(self, now: float) -> bool:
+        return not (self.has_work or self.claims or now - self.attention.last_wake < SETTLE_SECONDS)
+
     def changed(self) -> None:
         if scheduler := scheduler_unit(self.units):
             self.health.observe(scheduler, time.monotonic())
-        for listener in self._listeners:
-            listener.set()
-
-    async def changes(self) -> AsyncIterator[None]:
-        """Yields now, and after every change. Changes that come while the caller is busy count as one."""
-        event = asyncio.Event()
-        self._listeners.add(event)
-        try:
-            while True:
-                event.clear()
-                yield
-                await event.wait()
-        finally:
-            self._listeners.discard(event)
+        self.changes.announce()
+        self._on_change()
 
     @contextlib.contextmanager
-    def kept_awake(self) -> Iterator[None]:
+    def kept_awake(self, wake: Wake) -> Iterator[None]:
         self.attention.wakes += 1
+        self.claims += [] if wake.code is None else [wake]
         self.changed()
         try:
             yield
         finally:
             self.attention.wakes -= 1
             self.attention.last_wake = time.monotonic()
+            self.claims = [claim for claim in self.claims if claim is not wake]
 
     @contextlib.contextmanager
     def attached(self, channel: Channel, process: str) -> Iterator[None]:
@@ -123,12 +134,9 @@ class Reconciler:
         if before is None or replace(before, report=demand.report) != demand:
             self.changed()
 
-    def tick(self, seconds: float) -> None:
-        for unit in self.units:
-            if unit.instances:
-                self.worker_seconds[unit.name] += seconds * len(unit.instances)
+    def tick(self) -> None:
         # Some decisions turn on time alone, but none for a model that is asleep.
-        if self._scheduler or any(unit.replicas for unit in self.units):
+        if self._scheduler or self.is_ending or any(unit.replicas for unit in self.units):
             self._check_scheduler()
             self.changed()
 
@@ -164,7 +172,7 @@ class Reconciler:
 
     async def _run(self) -> None:
         backoff = Backoff(0.1, _LONGEST_RETRY_SECONDS)
-        async for _ in self.changes():
+        async for _ in self.changes.follow():
             try:
                 await self._apply()
                 backoff.reset()
@@ -176,7 +184,17 @@ class Reconciler:
     async def _apply(self) -> None:
         units = self.units
         wanted = sizes(units, self.attention, time.monotonic())
+        if self.is_ending:
+            wanted = {unit.name: 0 for unit in units}
         changes = [self._change(unit, wanted.get(unit.name, unit.replicas)) for unit in units]
+        if not any(wanted.values()) and all(map(_has_stopped, units)):
+            held = [unit for unit in units if unit.is_held]
+            changes += map(self._platform.release, held)
+            if self.is_ending and not held:
+                self.is_ending = False
+                self.changed()
+        elif self._scheduler and not self.is_ending:
+            changes += (self._platform.hold(unit) for unit in units if not unit.is_held)
         for outcome in await asyncio.gather(*changes, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
@@ -192,3 +210,8 @@ class Reconciler:
             await self._platform.kill(unit, [overdue])
         if replicas != unit.replicas or retire:
             await self._platform.resize(unit, replicas, retire)
+
+
+def _has_stopped(unit: Unit) -> bool:
+    """A worker that is stopping gets no task. A scheduler that is stopping still has its port."""
+    return not (unit.replicas or (unit.live if unit.kind is UnitKind.WORKER else unit.instances))

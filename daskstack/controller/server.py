@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from daskstack.controller import metrics
+from daskstack.controller import metrics, wakes
+from daskstack.controller.model import Model
 from daskstack.controller.platform import Platform
 from daskstack.controller.rate_limits import (
     LONGEST_DEMAND,
@@ -21,7 +22,6 @@ from daskstack.controller.rate_limits import (
     rest_after_supply,
 )
 from daskstack.controller.reconciler import Reconciler
-from daskstack.controller.status import model_status, wake_progress
 from daskstack.loops import first_to_end, supervise
 from daskstack.protocol.channel import CONNECT_SECONDS, Channel, TooLongError
 from daskstack.protocol.client_controller import (
@@ -30,13 +30,15 @@ from daskstack.protocol.client_controller import (
     GetFate,
     GetStatus,
     Refusal,
+    Restart,
+    Restarted,
     StatusReport,
     Wake,
     WakeProgress,
 )
-from daskstack.protocol.constants import MODEL
+from daskstack.protocol.constants import CLIENT, MODEL
 from daskstack.protocol.messages import MalformedError, Message, UnknownKindError
-from daskstack.protocol.reports import ModelStatus
+from daskstack.protocol.reports import RESTARTED, ModelStatus
 from daskstack.protocol.scheduler_controller import Attach, Demand, Ping, Pong, Supply
 from daskstack.protocol.tls import Credentials, certificate_name, follow_certificate
 from daskstack.protocol.units import scheduler_unit
@@ -51,7 +53,7 @@ _BETWEEN_PINGS_SECONDS = 0.02
 class ControllerServer:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
-        self._models: dict[str, Reconciler] = {}
+        self._models: dict[str, Model] = {}
         self._limits = Limits()
         self._metrics_port = 0
         self._connections: set[asyncio.Task[None]] = set()
@@ -90,18 +92,22 @@ class ControllerServer:
             scraped.close()
 
     def status(self) -> dict[str, ModelStatus]:
+        return {name: model.status() for name, model in sorted(self._models.items())}
+
+    def status_by_scheduler(self) -> dict[str, ModelStatus]:
+        """Each generation's, by the name of its scheduler's unit."""
         return {
-            name: model_status(
-                model.units, model.report, model.worker_seconds, model.health, time.monotonic()
-            )
-            for name, model in sorted(self._models.items())
+            unit.name: model.status_of(generation)
+            for model in self._models.values()
+            for generation in model.generations.values()
+            if (unit := scheduler_unit(generation.units))
         }
 
     def _model_changed(self, name: str) -> None:
         if self._platform.units(name):
             if name not in self._models:
-                self._models[name] = Reconciler(name, self._platform)
-            self._models[name].changed()
+                self._models[name] = Model(name, self._platform)
+            self._models[name].units_changed()
         elif name in self._models:
             self._models.pop(name).close()
 
@@ -123,7 +129,7 @@ class ControllerServer:
             try:
                 with self._limits.connection(Account(*channel.peer)):
                     request = await asyncio.wait_for(
-                        channel.receive(GetStatus, GetFate, Wake, Attach), CONNECT_SECONDS
+                        channel.receive(GetStatus, GetFate, Wake, Attach, Restart), CONNECT_SECONDS
                     )
                 await self._admit(channel, request)
             except UnknownKindError as error:
@@ -151,27 +157,48 @@ class ControllerServer:
 
     async def _answer(self, channel: Channel, request: Message, account: Account) -> None:
         self._platform.refresh()
-        if not isinstance(request, Wake | GetFate | Attach):
+        if isinstance(request, Restart) and channel.peer[0] != CLIENT:
+            await channel.send(Refusal("only the stack's outputs may restart a model, and no task or job"))
+        elif not isinstance(request, Wake | GetFate | Attach | Restart):
             await self._tell_status(channel, request.version)
+        elif request.model is None:
+            outdated = [
+                (model, generation)
+                for model in self._models.values()
+                for generation in model.generations.values()
+                if generation.outdated_since is not None
+            ]
+            await self._restart(channel, outdated)
         elif (model := self._models.get(request.model)) is None:
             await channel.send(Refusal(NO_SUCH_MODEL, sorted(self._models)))
+        elif isinstance(request, Restart):
+            await self._restart(channel, [(model, one) for one in model.generations.values() if one.is_awake])
         elif isinstance(request, GetFate):
-            await model.probe()
-            await channel.send(model.health.fate(request.process))
+            await channel.send(await model.fate(request.process))
         elif isinstance(request, Wake):
-            with model.kept_awake():
-                # The client sends nothing more. It hangs up when it no longer needs the model.
-                await first_to_end(self._tell_progress(channel, model), channel.receive())
+            # The client sends nothing more. It hangs up when it no longer needs the model.
+            await first_to_end(self._tell_progress(channel, model, request), channel.receive())
         elif channel.peer != (MODEL, certificate_name(request.model)):
             await channel.send(Refusal(f"only the scheduler of {request.model} may scale it"))
+        elif (generation := model.generations.get(request.generation)) is None:
+            await channel.send(Refusal("this scheduler's generation has ended"))
         else:
             channel.longest = LONGEST_DEMAND
-            with model.attached(channel, request.process):
+            with generation.attached(channel, request.process):
                 await first_to_end(
-                    self._tell_supply(channel, model),
-                    self._ping(channel, model),
-                    self._hear(channel, model, account),
+                    self._tell_supply(channel, model, generation),
+                    self._ping(channel, generation),
+                    self._hear(channel, generation, account),
                 )
+
+    async def _restart(self, channel: Channel, doomed: list[tuple[Model, Reconciler]]) -> None:
+        for model, generation in doomed:
+            model.end(generation, RESTARTED)
+        for _, generation in doomed:
+            async for _ in generation.changes.follow():
+                if not (generation.is_ending and generation.units):
+                    break
+        await channel.send(Restarted(sorted({model.name for model, _ in doomed})))
 
     async def _tell_status(self, channel: Channel, version: int) -> None:
         await asyncio.gather(*(model.probe() for model in self._models.values()))
@@ -181,43 +208,42 @@ class ControllerServer:
                 models[name] = replace(model, state="waking")
         await channel.send(StatusReport(models, self._metrics_port))
 
-    async def _tell_progress(self, channel: Channel, model: Reconciler) -> None:
+    async def _tell_progress(self, channel: Channel, model: Model, wake: Wake) -> None:
         told = None
-        await model.probe()
-        async for _ in model.changes():
-            if (scheduler := scheduler_unit(model.units)) is None:
-                await channel.send(Refusal(NO_SUCH_MODEL, sorted(self._models.keys() - {model.model})))
-                return
-            progress = wake_progress(scheduler, model.report, model.health, time.monotonic())
-            if progress != told:
-                await channel.send(progress)
-                told = progress
+        async with contextlib.aclosing(wakes.follow(model, wake)) as steps:
+            async for progress in steps:
+                if progress != told:
+                    await channel.send(progress)
+                    told = progress
+        if model.declared is None:
+            await channel.send(Refusal(NO_SUCH_MODEL, sorted(self._models.keys() - {model.name})))
 
-    async def _tell_supply(self, channel: Channel, model: Reconciler) -> None:
+    async def _tell_supply(self, channel: Channel, model: Model, generation: Reconciler) -> None:
         told = None
-        async for _ in model.changes():
-            if not model.units:
+        async for _ in generation.changes.follow():
+            if not generation.units:
                 return
             # Copied, because the platform changes its units in place.
-            supply = Supply([copy.copy(unit) for unit in model.units], model.scale_requests)
+            units = [copy.copy(unit) for unit in generation.units]
+            supply = Supply(units, generation.scale_requests, model.update_timeout(generation))
             if supply != told:
                 await channel.send(supply)
                 told = supply
                 await asyncio.sleep(rest_after_supply(sum(len(unit.instances) for unit in supply.units)))
 
-    async def _ping(self, channel: Channel, model: Reconciler) -> NoReturn:
-        due = model.ping_is_due
+    async def _ping(self, channel: Channel, generation: Reconciler) -> NoReturn:
+        due = generation.ping_is_due
         while True:
             await due.wait()
             due.clear()
             await channel.send(Ping())
             await asyncio.sleep(_BETWEEN_PINGS_SECONDS)
 
-    async def _hear(self, channel: Channel, model: Reconciler, account: Account) -> NoReturn:
+    async def _hear(self, channel: Channel, generation: Reconciler, account: Account) -> NoReturn:
         while True:
             await self._limits.pace(account)
             message = await channel.receive(Demand, Pong)
             if isinstance(message, Demand):
-                model.hear(message)
+                generation.hear(message)
             else:
-                model.hear_pong()
+                generation.hear_pong()

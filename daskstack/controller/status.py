@@ -1,11 +1,15 @@
 """What clients are told of a model. Pure."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 
+from daskstack.controller.platform import Template
 from daskstack.controller.scheduler_health import SchedulerHealth
 from daskstack.protocol.client_controller import WakeProgress
 from daskstack.protocol.reports import (
     SILENCE_OUTLOOK,
+    GenerationStatus,
     GroupReport,
     GroupStatus,
     ModelStatus,
@@ -15,6 +19,7 @@ from daskstack.protocol.units import Unit, scheduler_unit, worker_units
 
 # For this long after a failure, a scheduler that is not ready is taken to be recovering from it.
 _RECOVERY_SECONDS = 300
+_MOST_TELLING = ("unresponsive", "awake", "waking", "asleep")
 
 
 def model_status(
@@ -24,7 +29,7 @@ def model_status(
     health: SchedulerHealth,
     now: float,
 ) -> ModelStatus:
-    """From the scheduler's report where there is one, and otherwise from what the platform shows."""
+    """Of one generation: from its scheduler's report, or else from what the platform shows."""
     scheduler, reported = scheduler_unit(units), report.groups if report else {}
     is_on = scheduler is not None and scheduler.replicas > 0
     groups = {
@@ -33,7 +38,7 @@ def model_status(
             default=shape.default,
             min=shape.min,
             max=shape.max,
-            worker_seconds=round(worker_seconds.get(unit.name, 0)),
+            worker_seconds=round(worker_seconds.get(shape.name, 0)),
         )
         for unit, shape in sorted(worker_units(units), key=lambda one: (not one[1].default, one[1].name))
     }
@@ -46,11 +51,55 @@ def model_status(
         if health.silent_seconds
         else "waking",
         reason=_reason(scheduler, health) if scheduler and report is None else "",
-        revision="-".join(sorted(unit.revision for unit in units)),
         clients=report.clients if report else 0,
         groups=groups,
         last_failure=health.last_failure(scheduler, now) if scheduler else None,
     )
+
+
+def generation_status(
+    name: str, status: ModelStatus, units: list[Unit], code: str, is_busy: bool, seconds_left: float | None
+) -> GenerationStatus:
+    """`seconds_left` is None unless the generation is outdated."""
+    scheduler = scheduler_unit(units)
+    return GenerationStatus(
+        name,
+        status.state,
+        image=scheduler.image if scheduler else "",
+        code=code,
+        clients=status.clients,
+        workers=sum(one.running + one.blocked + one.draining for one in status.groups.values()),
+        busy=is_busy,
+        outdated=seconds_left is not None,
+        ends_in=None if seconds_left is None or math.isinf(seconds_left) else max(round(seconds_left), 0),
+    )
+
+
+def joint_status(
+    parts: Sequence[tuple[ModelStatus, GenerationStatus]], templates: Sequence[Template]
+) -> ModelStatus:
+    """A model's, from its generations', of which its own comes first."""
+    statuses = [status for status, _ in parts]
+    lead = min(statuses, key=lambda one: _MOST_TELLING.index(one.state))
+    groups: dict[str, GroupStatus] = {}
+    for status in statuses:
+        for name, group in status.groups.items():
+            groups[name] = _added(groups[name], group) if name in groups else group
+    return replace(
+        lead,
+        reason=next((one.reason for one in (lead, *statuses) if one.reason), ""),
+        revision="-".join(sorted(one.revision for one in templates)),
+        clients=sum(one.clients for one in statuses),
+        groups=groups,
+        last_failure=next((one.last_failure for one in statuses if one.last_failure), None),
+        generations=[generation for _, generation in parts if generation.state != "asleep"],
+    )
+
+
+def _added(one: GroupStatus, other: GroupStatus) -> GroupStatus:
+    counts = (field.name for field in fields(GroupReport) if field.type is int)
+    sums = {name: getattr(one, name) + getattr(other, name) for name in counts}
+    return replace(one, **sums, reason=one.reason or other.reason)
 
 
 def wake_progress(

@@ -15,6 +15,7 @@ from daskstack.errors import ToolError
 from daskstack.host.conda import install_from_conda_forge
 from daskstack.host.files import make_untracked_folder, write_private
 from daskstack.host.project import CACHED_PULUMI, Project, installed_pulumi
+from daskstack.protocol.constants import DOWNGRADE_VARIABLE
 
 # Without the Python that they depend on, which would shadow the user's.
 _PACKAGES = ("pulumi-core", "pulumi-sdk-python")
@@ -43,8 +44,10 @@ def _run_on_this_terminal(invocation: dict[str, Any]) -> tuple[int, str]:
 
 
 class PulumiStack:
-    def __init__(self, project: Project, env: str, *, needs_plugins: bool = True) -> None:
-        self._needs_plugins = needs_plugins
+    def __init__(
+        self, project: Project, env: str, *, needs_plugins: bool = True, may_downgrade: bool = False
+    ) -> None:
+        self._needs_plugins, self._may_downgrade = needs_plugins, may_downgrade
         self._project, self.env, self._pulumi = project, env, find_pulumi()
         self._is_private = project.uses_private_state(env)
         self._settings = project.root / "stacks" / f"Pulumi.{env}.yaml"
@@ -56,6 +59,8 @@ class PulumiStack:
         if not needs_plugins:
             # Or Pulumi would download a plugin for every SDK that is installed.
             variables["PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"] = "true"
+        if self._may_downgrade:
+            variables[DOWNGRADE_VARIABLE] = "1"
         if self._is_private:
             variables["PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS"] = "true"
             variables["PULUMI_DISABLE_CHECKPOINT_BACKUPS"] = "true"

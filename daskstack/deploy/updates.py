@@ -1,22 +1,27 @@
 """`preview`, `up` and `destroy` of an environment, each as the runs of Pulumi that it takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from daskstack.deploy import protection
 from daskstack.deploy.bulk import runs as bulk
 from daskstack.deploy.bulk.runs import AT_ONCE, User
+from daskstack.deploy.impact import impact
 from daskstack.deploy.pulumi_stack import PulumiStack
 from daskstack.errors import count
 from daskstack.host.project import Project
 from daskstack.plan import StackPlan
 from daskstack.plan.review import load_reviewed
+from daskstack.protocol.client_controller import StatusReport
+
+# By the name of the DaskStack.
+Statuses = Mapping[str, StatusReport]
 
 
 class Update:
     """An environment's stack file, and the Pulumi stack that is to match it."""
 
-    def __init__(self, project: Project, env: str) -> None:
-        self._project, self._env = project, env
+    def __init__(self, project: Project, env: str, *, may_downgrade: bool = False) -> None:
+        self._project, self._env, self._may_downgrade = project, env, may_downgrade
         # The warnings are left to the Pulumi program, which finds the same.
         self.plan: StackPlan = load_reviewed(project.stack_file(env), env)[0]
         self._is_local = self.plan.spec.target == "local"
@@ -24,11 +29,16 @@ class Update:
     def variables(self, tell: Callable[[str], None]) -> dict[str, str]:
         return self._stack(tell, guard=False).variables(needs_plugins=not self._is_local)
 
-    def preview(self, tell: Callable[[str], None], *, as_json: bool, refresh: bool) -> None:
-        self._stack(tell).perform("preview", *_flags(json=as_json, refresh=refresh))
+    def preview(
+        self, tell: Callable[[str], None], *, as_json: bool, refresh: bool, running: Statuses
+    ) -> None:
+        stack = self._stack(tell)
+        stack.perform("preview", *_flags(json=as_json, refresh=refresh))
+        self._tell_impact(stack, tell, running, now=False)
 
-    def up(self, user: User, *, refresh: bool) -> None:
+    def up(self, user: User, *, refresh: bool, running: Statuses, now: bool = False) -> None:
         stack, has_agreed = self._stack(user.tell), user.confirm is None
+        self._tell_impact(stack, user.tell, running, now=now)
         if not self._is_local:
             bulk.recover(stack, user)
             if len(self.plan.spec.models) >= bulk.FEWEST_MODELS:
@@ -38,8 +48,21 @@ class Update:
                 has_agreed |= bulk.up(stack, user)
         stack.perform("up", *_unasked(has_agreed), *_flags(refresh=refresh))
 
+    def _tell_impact(
+        self, stack: PulumiStack, tell: Callable[[str], None], running: Statuses, *, now: bool
+    ) -> None:
+        """It takes a preview of its own, so only when something is running."""
+        if any(model.is_busy for report in running.values() for model in report.models.values()):
+            steps = stack.preview_steps()
+            timeouts = {name: model.update_timeout for name, model in self.plan.spec.models.items()}
+            for name, report in running.items():
+                for sentence in impact(name, report, steps, timeouts, now=now):
+                    tell(sentence)
+
     def _stack(self, tell: Callable[[str], None], *, guard: bool = True) -> PulumiStack:
-        stack = PulumiStack(self._project, self._env, needs_plugins=not self._is_local)
+        stack = PulumiStack(
+            self._project, self._env, needs_plugins=not self._is_local, may_downgrade=self._may_downgrade
+        )
         if not stack.exists():
             tell(f"Creating the Pulumi stack {self._env!r} ...")
             stack.create()

@@ -1,5 +1,6 @@
 """A local stack's folder: what Pulumi writes and the controller reads."""
 
+import contextlib
 import json
 import os
 from dataclasses import asdict, dataclass
@@ -21,6 +22,11 @@ class StackFolder:
     @property
     def units(self) -> Path:
         return self.root / "units"
+
+    @property
+    def held(self) -> Path:
+        """The controller's own recipes: of units that keep their revision through an `up`, and of copies."""
+        return self.root / "held"
 
     @property
     def run(self) -> Path:
@@ -48,6 +54,14 @@ class StackFolder:
     def environment(self, name: str) -> Path:
         return self.root / "environments" / name
 
+    def retirement(self, environment: str) -> Path:
+        """Marks an environment that Pulumi has let go, for the controller to delete once it is unused."""
+        return self.environment(environment) / ".retired"
+
+    def is_held(self, path: Path) -> bool:
+        """Whether a held recipe runs a program below `path`."""
+        return any(path in Path(recipe.command[0]).parents for recipe in read_recipes(self.held).values())
+
     def log(self, unit: str, instance: str) -> Path:
         return self.logs / unit / f"{instance}.log"
 
@@ -63,6 +77,9 @@ class Recipe:
     memory: int
     # Changes when running instances must be replaced.
     revision: str
+    # As in the controller's `Template`.
+    model_revision: str = ""
+    version: int = 1
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1)
@@ -70,6 +87,15 @@ class Recipe:
     @classmethod
     def read(cls, path: Path) -> "Recipe":
         return from_data(cls, json.loads(path.read_text()))
+
+
+def read_recipes(folder: Path) -> dict[str, Recipe]:
+    """By the names of their units."""
+    recipes = {}
+    for path in folder.glob("*.json"):
+        with contextlib.suppress(FileNotFoundError):
+            recipes[path.stem] = Recipe.read(path)
+    return recipes
 
 
 def inherited_variables() -> dict[str, str]:

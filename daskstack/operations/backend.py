@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from daskstack.user_code.code import NO_CODE, Code
 
 Tell = Callable[[str], None]
 # Takes a line's source, and the line.
@@ -21,6 +23,7 @@ class Job:
     cores: float
     memory: int
     detach: bool
+    code: Code = field(default_factory=lambda: NO_CODE)
 
 
 @dataclass(frozen=True)

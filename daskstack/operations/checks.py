@@ -1,19 +1,17 @@
 """Whether models start, and whether this process could connect to them."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from daskstack.errors import DaskStackError, printable
+from daskstack.protocol.client_controller import StatusReport
 from daskstack.protocol.outputs import Outputs
 from daskstack.protocol.package_versions import Difference, differences, installed_versions
 from daskstack.runtime import version_check
 from daskstack.runtime.transport.controller_client import ask_status
 from daskstack.runtime.transport.discovery import find_stacks
 from daskstack.runtime.transport.scheduler_client import woken_scheduler
-
-# By the name of the stack and of the model.
-Revisions = dict[tuple[str, str], str]
 
 _AT_ONCE = 4
 
@@ -61,24 +59,14 @@ def check_models(outputs: Outputs, models: Collection[str], tell: Callable[[str]
     return asyncio.run(check_all())
 
 
-def revisions(env: str) -> Revisions:
-    """What each model runs. Empty where nothing answers, so that all count as changed."""
-    try:
-        return {
-            (outputs.name, name): model.revision
-            for outputs in find_stacks(env)
-            for name, model in ask_status(outputs).models.items()
-        }
-    except DaskStackError:
-        return {}
-
-
-def check_changed(env: str, before: Revisions, tell: Callable[[str], None]) -> None:
+def check_changed(env: str, before: Mapping[str, StatusReport], tell: Callable[[str], None]) -> None:
+    """`before` is by the name of the DaskStack. All models of one that it lacks count as changed."""
     failed = []
     for outputs in find_stacks(env):
         models = ask_status(outputs).models
+        earlier = before[outputs.name].models if outputs.name in before else {}
         changed = [
-            name for name, model in models.items() if before.get((outputs.name, name)) != model.revision
+            name for name in models if name not in earlier or earlier[name].revision != models[name].revision
         ]
         failed += [check.model for check in check_models(outputs, changed, tell) if check.error]
     if failed:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskstack.plan.kubernetes.template_overlay import mount_paths_of, variables_of
-from daskstack.plan.units import GroupPlan, SchedulerPlan
+from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan
 from daskstack.protocol import constants
+from daskstack.protocol.units import Declaration
 from daskstack.spec import CudaSpec
 
 _NANNY_PRELOAD = "distributed.nanny.preload"
@@ -34,6 +35,13 @@ class Wiring:
     @property
     def preload(self) -> str:
         return f"{self.code_folder}/{constants.PRELOAD_SCRIPT}"
+
+
+def scheduler_declaration(stack: StackPlan, plan: SchedulerPlan, wiring: Wiring) -> Declaration:
+    authority = stack.spec.certificates.generation
+    return Declaration.of_scheduler(
+        plan.model, wiring.scheduler, plan.idle_timeout, plan.update_timeout, authority
+    )
 
 
 def scheduler_arguments(wiring: Wiring) -> list[str]:

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from daskstack.controller.server import ControllerServer
 from daskstack.protocol import constants
-from daskstack.protocol.reports import ModelStatus
-from daskstack.protocol.units import scheduler_unit
 
 
 def main(target: str, *arguments: str) -> None:
@@ -24,16 +22,8 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
 
     (stack,) = arguments
     api = Api.in_cluster()
-    platform = KubernetesPlatform(api, stack)
-    server = ControllerServer(platform)
-
-    def schedulers() -> dict[str, ModelStatus]:
-        models = server.status().items()
-        return {
-            unit.name: status for name, status in models if (unit := scheduler_unit(platform.units(name)))
-        }
-
-    tending = ServicePods(api, stack, schedulers).start()
+    server = ControllerServer(KubernetesPlatform(api, stack))
+    tending = ServicePods(api, stack, server.status_by_scheduler).start()
     ports = constants.CONTROLLER_PORT, constants.METRICS_PORT
     await server.serve(None, ports, tls_folder, on_ready=lambda: None)
     tending.cancel()

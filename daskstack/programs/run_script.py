@@ -1,29 +1,57 @@
-"""What `daskstack run` starts in a model's image: wakes the model, and runs a script beside it."""
+"""What `daskstack run` starts in a model's image: joins the model with the job's code, and runs a script."""
 
 import asyncio
 import os
 import signal
 import sys
+import tempfile
+from pathlib import Path
 
 from daskstack.errors import DaskStackError
-from daskstack.protocol.constants import CODE_VARIABLE, MODEL_VARIABLE
+from daskstack.protocol import constants
 from daskstack.runtime.transport.controller_client import WAKE_SECONDS, ControllerClient
 from daskstack.runtime.transport.discovery import own_stack
+from daskstack.runtime.transport.membership import Membership
+from daskstack.runtime.transport.scheduler_client import connection_pool
+from daskstack.user_code.code import NO_CODE, Code
+from daskstack.user_code.store import CodeStore
 
 
-def main(*script_and_arguments: str) -> None:
+def main(script: str, *arguments: str) -> None:
     try:
-        sys.exit(asyncio.run(_run(*script_and_arguments)))
+        with tempfile.TemporaryDirectory(prefix="daskstack-job-", ignore_cleanup_errors=True) as scratch:
+            code = _install_code(Path(scratch))
+            # Beside its modules and their data, as on the user's machine.
+            if name := os.environ.get(constants.JOB_SCRIPT_VARIABLE):
+                beside = Path(scratch, code.manifest.digest, name)
+                script = str(beside) if beside.exists() else script
+            sys.exit(asyncio.run(_run(code, script, *arguments)))
     except DaskStackError as error:
         sys.exit(str(error))
 
 
-async def _run(*script_and_arguments: str) -> int:
+def _install_code(scratch: Path) -> Code:
+    if not (folder := os.environ.get(constants.JOB_CODE_VARIABLE)):
+        return NO_CODE
+    code = Code.from_archive(b"".join(part.read_bytes() for part in sorted(Path(folder).glob("code-*"))))
+    store = CodeStore(scratch)
+    store.add(code)
+    store.choose(code.manifest.digest)
+    return code
+
+
+async def _run(code: Code, *script_and_arguments: str) -> int:
     # First on the path, since the image's own daskstack may not match the stack's.
-    path = os.pathsep.join(filter(None, (os.environ[CODE_VARIABLE], os.environ.get("PYTHONPATH"))))
-    # Awake throughout, because a plain `Client()` would not wake it.
-    async with ControllerClient(own_stack()).awake(os.environ[MODEL_VARIABLE], WAKE_SECONDS):
-        variables = os.environ | {"PYTHONPATH": path}
+    path = os.pathsep.join(filter(None, (os.environ[constants.CODE_VARIABLE], os.environ.get("PYTHONPATH"))))
+    controller = ControllerClient(own_stack())
+    membership = Membership(controller, os.environ[constants.MODEL_VARIABLE], code, is_new_job=True)
+    # Joined throughout, so that the script sees one version, and a plain `Client()` finds it awake.
+    async with connection_pool(controller) as pool, membership.joined(pool, WAKE_SECONDS) as scheduler:
+        variables = os.environ | {
+            "PYTHONPATH": path,
+            "DASK_SCHEDULER_ADDRESS": scheduler.address,
+            constants.GENERATION_VARIABLE: scheduler.generation,
+        }
         script = await asyncio.create_subprocess_exec(sys.executable, *script_and_arguments, env=variables)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, script.send_signal, number)

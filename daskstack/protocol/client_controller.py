@@ -25,10 +25,16 @@ class StatusReport(Message):
 
 @dataclass(frozen=True)
 class Wake(Message):
-    """Keeps the model awake until the connection closes. `WakeProgress` follows each change."""
+    """Keeps a generation awake until the connection closes. `WakeProgress` follows each change."""
 
     OP = "wake"
     model: str
+    # As in `Join`. None from a caller that runs no task, and so takes any generation.
+    code: str | None = ""
+    # The generation that the caller is part of, and gets for as long as that lasts.
+    generation: str | None = None
+    # The generations that have turned out to be busy with other code.
+    refused_by: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class WakeProgress(Message):
     silent: bool = False
     # Until ready, how the scheduler before it has just failed.
     failure: Ending | None = None
+    generation: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,21 @@ class Fate(Message):
     # It is "unknown" to a controller that has restarted since.
     state: Literal["answers", "silent", "ended", "replaced", "unknown"]
     ending: Ending | None = None
+
+
+@dataclass(frozen=True)
+class Restart(Message):
+    """Ends generations with their work. `Restarted` answers once they have gone."""
+
+    OP = "restart"
+    # All of this model's. With None, the outdated ones of every model.
+    model: str | None
+
+
+@dataclass(frozen=True)
+class Restarted(Message):
+    OP = "restarted"
+    models: list[str]
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Attach(Message):
     model: str
     # Tells this scheduler from the model's earlier and later ones. Only one that gives it is sent `Ping`.
     process: str = ""
+    generation: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Demand(Message):
     kill: frozenset[str] = frozenset()
     # The groups that may have one instance beyond their `max`, to take the results of one that must restart.
     surge: frozenset[str] = frozenset()
+    # Whether it has a job, or tasks that have outlived theirs.
+    is_used: bool = False
+    # The digest of the code that it runs, and then each `Join.code` that has turned out to be the same.
+    codes: list[str] = field(default_factory=lambda: [""])
 
 
 @dataclass(frozen=True)
@@ -61,3 +66,5 @@ class Supply(Message):
     units: list[Unit]
     # The controller's copy, from which a new scheduler starts.
     scale_requests: list[ScaleRequest] = field(default_factory=list)
+    # Once an `up` has declared another version: how long this one may go on from then.
+    update_timeout: float | None = None

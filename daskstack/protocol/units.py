@@ -68,10 +68,22 @@ class Declaration:
     # Of a scheduler.
     address: str = ""
     idle_timeout: float = math.inf
+    update_timeout: float = math.inf
+    # The stack file's `certificates.generation`.
+    authority: int = 1
+    # Empty for the units that Pulumi made. The controller names its copies of them.
+    generation: str = ""
 
     @classmethod
-    def of_scheduler(cls, model: str, address: str = "", idle_timeout: float = math.inf) -> "Declaration":
-        return cls(UnitKind.SCHEDULER, model, address=address, idle_timeout=idle_timeout)
+    def of_scheduler(
+        cls,
+        model: str,
+        address: str = "",
+        idle_timeout: float = math.inf,
+        update_timeout: float = math.inf,
+        authority: int = 1,
+    ) -> "Declaration":
+        return cls(UnitKind.SCHEDULER, model, None, address, idle_timeout, update_timeout, authority)
 
     @classmethod
     def of_group(cls, model: str, shape: Shape) -> "Declaration":
@@ -140,10 +152,18 @@ class Unit:
     revision: str = ""
     # The latest instances that the platform ended for good, as by an eviction. They are not in `instances`.
     endings: list[Ending] = field(default_factory=list)
+    # Empty on `local`.
+    image: str = ""
+    # Whether the unit keeps its revision when an `up` declares another.
+    is_held: bool = False
 
     @property
     def kind(self) -> UnitKind:
         return self.declaration.kind
+
+    @property
+    def group(self) -> str | None:
+        return self.declaration.shape.name if self.declaration.shape else None
 
     @property
     def live(self) -> list[Instance]:

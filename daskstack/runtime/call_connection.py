@@ -23,7 +23,10 @@ from daskstack.protocol.messages import Message, decode, encode
 from daskstack.protocol.outputs import Outputs
 from daskstack.runtime.news import say
 from daskstack.runtime.transport.controller_client import ControllerClient
+from daskstack.runtime.transport.membership import Membership
+from daskstack.runtime.transport.scheduler_client import connection_pool
 from daskstack.runtime.transport.scheduler_watch import SchedulerWatch
+from daskstack.user_code.code import Code
 
 Future = concurrent.futures.Future[Any]
 
@@ -63,8 +66,11 @@ class _CallFuture(Future):
 
 
 class CallConnection:
-    def __init__(self, outputs: Outputs, model: str, wake_seconds: float) -> None:
+    def __init__(
+        self, outputs: Outputs, model: str, wake_seconds: float, code: Code, must_send: bool
+    ) -> None:
         self._outputs, self._model, self._wake_seconds = outputs, model, wake_seconds
+        self._code, self._must_send = code, must_send
         self._numbers = itertools.count()
         self._pid = os.getpid()
         self._loop = _loop_of(self._pid)
@@ -128,7 +134,11 @@ class CallConnection:
         watch = None
         try:
             controller = self._controller = self._controller or ControllerClient(self._outputs)
-            async with controller.woken(self._model, self._wake_seconds) as scheduler:
+            membership = Membership(controller, self._model, self._code, must_be_sent=self._must_send)
+            async with (
+                connection_pool(controller) as pool,
+                membership.joined(pool, self._wake_seconds) as scheduler,
+            ):
                 watch = SchedulerWatch(controller, self._model, scheduler)
                 await first_to_end(self._exchange(controller, scheduler.address, outbox), watch.run())
             # The watch has given up, or else the connection was idle and has no calls to fail.

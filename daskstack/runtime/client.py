@@ -23,13 +23,17 @@ from daskstack.runtime import task_output
 from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
 from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
+from daskstack.runtime.job_code import EditWatch, code_for
 from daskstack.runtime.news import say
 from daskstack.runtime.task_keys import key_for_map, key_for_submit
 from daskstack.runtime.transport.controller_client import WAKE_SECONDS, ControllerClient, Woken
 from daskstack.runtime.transport.discovery import Source, choose_stack, find_stacks
+from daskstack.runtime.transport.membership import Membership
 from daskstack.runtime.transport.scheduler_client import SchedulerClient
 from daskstack.runtime.transport.scheduler_watch import SchedulerWatch
 from daskstack.runtime.version_check import Check, by_place, check_environments
+from daskstack.user_code.code import NO_CODE, Code
+from daskstack.user_code.collect import Choice
 
 _OPTIMIZERS = {"array_optimize": optimize_array, "bag_optimize": optimize_bag}
 _open_clients: set[str] = set()
@@ -43,6 +47,7 @@ def connect(
     stack: str | None = None,
     check: Check = "strict",
     timeout: float | str = WAKE_SECONDS,
+    code: Choice = True,
     **client_options: Any,
 ) -> "StackClient":
     """Connect to a model's scheduler, waking it if it sleeps. Closing the client leaves the stack alone.
@@ -56,12 +61,15 @@ def connect(
         check: "strict" raises where this Python or Dask cannot work with the model's, and warns of
             other differences; "warn" only warns; "off" does neither.
         timeout: how long the scheduler may take to start.
+        code: True sends your own modules as they are now, a list of paths sends just those, and False
+            leaves the image's. The client keeps that version until it closes.
         client_options: passed to `distributed.Client`, such as `asynchronous=True`.
     """
     if check not in get_args(Check):
         raise ConnectError(f"check={check!r} is not a choice. {suggest(check, get_args(Check))}")
     found, model = locate(env, model, outputs, stack)
-    return StackClient(found, model, check, parse_timedelta(timeout), **client_options)
+    sent, is_chosen = code_for(found, model, code), not isinstance(code, bool)
+    return StackClient(found, model, check, parse_timedelta(timeout), sent, is_chosen, **client_options)
 
 
 def locate(
@@ -89,10 +97,19 @@ class StackClient(HookedClient):
     cluster: ModelHandle
 
     def __init__(
-        self, outputs: Outputs, model: str, check: Check, wake_seconds: float, **options: Any
+        self,
+        outputs: Outputs,
+        model: str,
+        check: Check,
+        wake_seconds: float,
+        code: Code = NO_CODE,
+        must_send: bool = False,
+        **options: Any,
     ) -> None:
         self._controller, self._model, self._wake_seconds = ControllerClient(outputs), model, wake_seconds
         self._check = check
+        self._membership = Membership(self._controller, model, code, must_be_sent=must_send)
+        self._edits = EditWatch(code, "Connect again to run the new one")
         self._watching: asyncio.Task[None] | None = None
         # Our own check says the same more precisely, and is silent about what does no harm.
         warnings.filterwarnings("ignore", category=VersionMismatchWarning, module="distributed.client")
@@ -122,10 +139,10 @@ class StackClient(HookedClient):
     @contextlib.asynccontextmanager
     async def _connecting(self) -> AsyncIterator[str]:
         try:
-            async with self._controller.woken(self._model, self._wake_seconds) as scheduler:
+            await self.rpc.start()
+            async with self._membership.joined(self.rpc, self._wake_seconds) as scheduler:
                 address = scheduler.address
                 self._begin_watching(scheduler)
-                await self.rpc.start()
                 hello = await asyncio.wait_for(SchedulerClient(self.rpc(address)).hello(), ANSWER_SECONDS)
                 self._check_packages(hello.environments, self._check)
                 yield address
@@ -137,6 +154,9 @@ class StackClient(HookedClient):
         dask.config.set({key: ours for key, ours in _OPTIMIZERS.items() if key not in dask.config.config})
         for warning in hello.warnings:
             warnings.warn(warning, RuntimeWarning, stacklevel=1)
+
+    def _submitting(self) -> None:
+        self._edits.look()
 
     def _connection_lost(self) -> float:
         say(f"lost the scheduler of {self._model}, and the results on it; reconnecting")
@@ -164,11 +184,11 @@ class StackClient(HookedClient):
             self._watching.cancel()
 
     @contextlib.asynccontextmanager
-    async def _reconnecting(self) -> AsyncIterator[None]:
+    async def _reconnecting(self) -> AsyncIterator[str]:
         try:
-            async with self._controller.woken(self._model, self._wake_seconds) as scheduler:
+            async with self._membership.joined(self.rpc, self._wake_seconds) as scheduler:
                 self._begin_watching(scheduler)
-                yield
+                yield scheduler.address
         except DaskStackError as error:
             say(f"cannot reconnect, so this client is closed. {error}")
             raise

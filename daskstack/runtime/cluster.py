@@ -32,7 +32,7 @@ class ModelHandle:
 
     def __init__(self, client: Any, controller: ControllerClient, model: str, groups: Groups) -> None:
         self._client, self._groups = client, groups
-        self._scheduler = SchedulerClient(client.scheduler)
+        self._controller, self._scheduler = controller, SchedulerClient(client.scheduler)
         self.name = f"{controller.outputs.env}/{model}"
         self.scheduler_address: str = client.scheduler.address
         self.security = client.security
@@ -47,8 +47,7 @@ class ModelHandle:
     ) -> "ModelHandle":
         handle = cls(client, controller, model, welcome.groups)
         handle._scheduler.version = welcome.version
-        host, port = split_address(await controller.reach(welcome.http))
-        handle.dashboard_link = f"http://{host}:{port}/status"
+        await handle._link_dashboard(welcome)
         return handle
 
     @property
@@ -136,8 +135,16 @@ class ModelHandle:
 
     async def renew_holds(self) -> None:
         """Send this client's scale requests again. A new scheduler knows none of them."""
-        self._groups = (await self._scheduler.hello()).groups
+        # It may be of another generation, with another address.
+        self._scheduler = SchedulerClient(self._client.scheduler)
+        welcome = await self._scheduler.hello()
+        self._groups, self.scheduler_address = welcome.groups, self._client.scheduler.address
+        await self._link_dashboard(welcome)
         await self._send(*self._requests.values())
+
+    async def _link_dashboard(self, welcome: Welcome) -> None:
+        host, port = split_address(await self._controller.reach(welcome.http))
+        self.dashboard_link = f"http://{host}:{port}/status"
 
     @property
     def _shapes(self) -> dict[str, Shape]:

@@ -1,7 +1,7 @@
 """What users are told of a scheduler that ended. Pure."""
 
 from daskstack.errors import printable
-from daskstack.protocol.reports import SILENCE_LIMIT_SECONDS, STOPPED, UNRESPONSIVE
+from daskstack.protocol.reports import RESTARTED, SILENCE_LIMIT_SECONDS, STOPPED, SUPERSEDED, UNRESPONSIVE
 from daskstack.protocol.units import EVICTED, NODE_LOST, OUT_OF_MEMORY, Ending
 
 
@@ -11,7 +11,11 @@ def describe(ending: Ending, env: str, model: str) -> str:
     from daskstack.protocol.endings import advice, what_happened
 
     if ending.reason == STOPPED:
-        return "was stopped, as by `daskstack up` or a deletion of its pod."
+        return "was stopped, as by a deletion of its pod or an `up` with new certificates."
+    if ending.reason == RESTARTED:
+        return "was ended on purpose, by `daskstack restart` or `daskstack up --now`."
+    if ending.reason == SUPERSEDED:
+        return "ran an old version for longer than the model's `update_timeout`, and was ended. Raise that."
     if ending.reason == UNRESPONSIVE:
         return (
             f"did not answer for {SILENCE_LIMIT_SECONDS // 60} minutes, and was restarted. "

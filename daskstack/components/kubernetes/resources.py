@@ -19,6 +19,8 @@ def create(planned: KubeObject, options: pulumi.ResourceOptions) -> Any:
     fields = {to_snake(key): value for key, value in planned.manifest.items()}
     if planned.is_scaled:
         options = options.merge(pulumi.ResourceOptions(ignore_changes=["spec.replicas"]))
+    if planned.is_retained:
+        options = options.merge(pulumi.ResourceOptions(retain_on_delete=True))
     if kind.is_custom:
         custom = import_module("pulumi_kubernetes.apiextensions").CustomResource
         return custom(planned.name, api_version=kind.api_version, kind=kind.name, **fields, opts=options)

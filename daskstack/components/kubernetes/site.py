@@ -11,7 +11,7 @@ from daskstack.components.code_archive import code_files
 from daskstack.components.kubernetes.resources import create, create_all
 from daskstack.components.name_clashes import check_namespace
 from daskstack.components.program import shared_by_program
-from daskstack.components.site import SchedulerParts, Site
+from daskstack.components.site import SchedulerParts, Site, model_revision
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.plan.kubernetes import kinds, objects
 from daskstack.plan.kubernetes.manifests import Manifests
@@ -41,27 +41,31 @@ class KubernetesSite(Site):
         if plan.makes_namespace:
             cluster = given or (plan.spec.kubernetes.kubeconfig, plan.spec.kubernetes.context)
             self.namespace = shared_by_program((cluster, plan.namespace), self._make_namespace)
-        self.code = create(objects.code(self._manifests, code_files()), self._options(parent))
+        controller = plan.controller()
+        self.account = create(objects.controller_account(self._manifests, controller), self._options(parent))
+        self._owner = self.account.metadata.apply(lambda metadata: metadata and metadata.get("uid"))
+        self.code = create(objects.code(self._manifests, code_files(), self._owner), self._options(parent))
         self.priority_class = None
         if plan.priority_class:
             self.priority_class = create(objects.priority_class(self._manifests), self._options(parent))
-        controller = plan.controller()
         certificate = self._certificate(controller, constants.CONTROLLER, constants.CONTROLLER, parent)
         planned = objects.of_controller(self._manifests, controller, self._mounts(controller, parent))
-        made = create_all(planned, self._options(parent), [certificate, *self._prerequisites(controller)])
+        prerequisites = [self.account, certificate, *self._prerequisites(controller)]
+        made = create_all(planned, self._options(parent), prerequisites)
         self.controller, self.controller_address = made["workload"], self._manifests.controller_address
-        self.account, self.role, self.binding = made["account"], made["role"], made["binding"]
-        self.service = made["service"]
+        self.role, self.binding, self.service = made["role"], made["binding"], made["service"]
         self.network_policy, self.monitoring = made.get("network_policy"), made.get("monitoring")
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
         certificate = self._certificate(plan, constants.MODEL, plan.model, parent)
-        planned = objects.of_scheduler(self._manifests, plan, model, self._mounts(plan, parent))
+        revision = model_revision(self._plan, plan, model)
+        planned = objects.of_scheduler(self._manifests, plan, model, self._mounts(plan, parent), revision)
         made = create_all(planned, self._options(parent), [certificate, *self._prerequisites(plan)])
         return SchedulerParts(
             address=self._manifests.scheduler_address(plan.model),
             workload=made["workload"],
             certificate=certificate,
+            revision=revision,
             service=made["service"],
             account=made.get("account"),
         )
@@ -69,7 +73,7 @@ class KubernetesSite(Site):
     def add_group(
         self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
     ) -> pulumi.Resource:
-        planned = objects.of_group(self._manifests, plan, self._mounts(plan, parent))
+        planned = objects.of_group(self._manifests, plan, self._mounts(plan, parent), scheduler.revision)
         prerequisites = [scheduler.certificate, *self._prerequisites(plan)]
         workload: pulumi.Resource = create_all(planned, self._options(parent), prerequisites)["workload"]
         return workload
@@ -126,7 +130,9 @@ class KubernetesSite(Site):
 
         hidden = {name: by_secrecy(value, value, "") for name, value in values.items()}
         holder = _name_of(
-            create(objects.secret_variables(self._manifests, plan, hidden), self._options(parent))
+            create(
+                objects.secret_variables(self._manifests, plan, hidden, self._owner), self._options(parent)
+            )
         )
         return {
             name: by_secrecy(

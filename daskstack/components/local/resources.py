@@ -121,16 +121,23 @@ class PortProvider(_MachineProvider):
 
 class EnvironmentProvider(_MachineProvider):
     def ensure(self, folder: StackFolder, props: Properties) -> Properties:
-        build_environment(
-            folder.environment(props["name"]), props["python"], props["packages"], props["folder"]
-        )
+        environment, retirement = folder.environment(props["name"]), folder.retirement(props["name"])
+        if retirement.exists():
+            # An `up` has gone back to one that jobs still run in.
+            retirement.unlink()
+        else:
+            build_environment(environment, props["python"], props["packages"], props["folder"])
         return {}
 
     def is_intact(self, folder: StackFolder, props: Properties) -> bool:
         return interpreter(folder.environment(props["name"])).exists()
 
     def remove(self, folder: StackFolder, props: Properties) -> None:
-        shutil.rmtree(folder.environment(props["name"]), ignore_errors=True)
+        environment = folder.environment(props["name"])
+        if environment.exists() and folder.is_held(environment):
+            folder.retirement(props["name"]).touch()
+        else:
+            shutil.rmtree(environment, ignore_errors=True)
 
 
 class ControllerProvider(_MachineProvider):
@@ -141,7 +148,7 @@ class ControllerProvider(_MachineProvider):
             folder.run / CONTROLLER,
             [
                 props["python"],
-                str(folder.code / CODE_ARCHIVE),
+                str(folder.code / props.get("code", "") / CODE_ARCHIVE),
                 "keeper",
                 props["root"],
                 str(int(props["port"])),

@@ -13,13 +13,13 @@ from typing import Any
 import pulumi
 
 from daskstack.components.authority import Authority
-from daskstack.components.code_archive import code_files
+from daskstack.components.code_archive import code_digest, code_files
 from daskstack.components.local.ports import LOOPBACK
 from daskstack.components.local.resources import Controller, Environment, Files, Folder, Port
 from daskstack.components.local.venvs import interpreter, names_dask_cuda, with_dask
 from daskstack.components.name_clashes import check_folder
 from daskstack.components.program import shared_by_program
-from daskstack.components.site import SchedulerParts, Site
+from daskstack.components.site import SchedulerParts, Site, model_revision
 from daskstack.host.project import PRIVATE_FOLDER, find_root
 from daskstack.host.stack_folder import CONTROLLER, Recipe, StackFolder
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, commands
@@ -41,13 +41,16 @@ class LocalSite(Site):
         self._root = {"root": str(self._folder.root)}
         self.folder = Folder(plan.id, self._root, pulumi.ResourceOptions(parent=parent))
 
-        code = {self._folder.code / name: content for name, content in code_files().items()}
+        # Named for its content, since running jobs go on importing from an earlier one.
+        self._code = self._folder.code / code_digest()
+        code = {self._code / name: content for name, content in code_files().items()}
         self.code = self._files(plan.object_name(role="code"), self._encode(code), parent)
         name = plan.object_name(role="controller")
         certificate = self._certificate(name, CONTROLLER, constants.CONTROLLER, constants.CONTROLLER, parent)
         port = Port(name, self._root, self._options(parent))
         self.controller_address = port.address
         inputs = {"python": sys.executable, "port": port.port, "revision": self._revision(certificate)}
+        inputs["code"] = self._code.name
         self.controller = Controller(name, self._root | inputs, self._options(parent))
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
@@ -57,6 +60,7 @@ class LocalSite(Site):
             address=Port(plan.name, self._root, self._options(parent)).address,
             workload=self.controller,
             certificate=self._certificate(plan.name, plan.name, constants.MODEL, plan.model, parent),
+            revision=model_revision(self._plan, plan, model),
             environment=model.local and self._environment(model.local),
         )
         return replace(parts, workload=self._recipe(plan, parts, parent))
@@ -82,7 +86,7 @@ class LocalSite(Site):
         def write(known: dict[str, Any]) -> dict[str, str]:
             tls = self._folder.tls(self._plan.object_name(plan.model, role="scheduler"))
             wiring = commands.Wiring(
-                str(self._folder.code), str(tls), known["controller"], known["scheduler"], LOOPBACK, 0
+                str(self._code), str(tls), known["controller"], known["scheduler"], LOOPBACK, 0
             )
             devices: dict[str, Any] = {}
             if isinstance(plan, GroupPlan):
@@ -92,9 +96,7 @@ class LocalSite(Site):
                     # Or dask-cuda would start a process for each of this machine's GPUs.
                     devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(plan.shape.processes)))}
             else:
-                declaration = Declaration.of_scheduler(
-                    plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout
-                )
+                declaration = commands.scheduler_declaration(self._plan, plan, wiring)
                 arguments = commands.scheduler_arguments(wiring)
             built = known["environment"]
             python = str(interpreter(self._folder.environment(built))) if built else sys.executable
@@ -106,7 +108,13 @@ class LocalSite(Site):
             }
             revision = _digest([command, environment, plan.memory, known["revision"]])
             recipe = Recipe(
-                declaration.to_json(), command, environment, str(self._project), plan.memory, revision
+                declaration.to_json(),
+                command,
+                environment,
+                str(self._project),
+                plan.memory,
+                revision,
+                known["model"],
             )
             return self._encode({self._folder.units / f"{plan.name}.json": recipe.to_json().encode()})
 
@@ -121,6 +129,7 @@ class LocalSite(Site):
             scheduler=parts.address,
             environment=parts.environment.name if parts.environment else "",
             revision=self._revision(parts.certificate),
+            model=parts.revision,
             env={name: value for name, value in env.items() if not isinstance(value, SecretRef)},
         )
         # Hidden from diffs as a whole, because people keep tokens in variables.

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 Object = dict[str, Any]
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_GROUPS = {"deployments": "apis/apps/v1"}
+_GROUPS = {"deployments": "apis/apps/v1", "replicasets": "apis/apps/v1"}
 _REQUEST_SECONDS = 15
 # Also the longest that a watch can be dead without our knowing.
 _WATCH_SECONDS = 60
@@ -63,7 +63,7 @@ class Api:
         method: str,
         path: str,
         query: dict[str, Any] | None = None,
-        patch: Object | None = None,
+        body: Object | None = None,
         stream: Callable[[bytes], None] | None = None,
     ) -> bytes:
         group = _GROUPS.get(path.partition("/")[0], "api/v1")
@@ -74,10 +74,12 @@ class Api:
                 headers={
                     # Read every time, because the kubelet rotates it.
                     "Authorization": f"Bearer {self._token_file.read_text().strip()}",
-                    "Content-Type": "application/merge-patch+json" if patch else "application/json",
+                    "Content-Type": "application/merge-patch+json"
+                    if method == "PATCH"
+                    else "application/json",
                 },
                 user_agent="daskstack-controller",
-                body=json.dumps(patch) if patch else None,
+                body=json.dumps(body) if body else None,
                 ssl_options=self._context,
                 connect_timeout=_REQUEST_SECONDS,
                 request_timeout=_REQUEST_SECONDS + (_WATCH_SECONDS if stream else 0),
@@ -87,8 +89,8 @@ class Api:
             answer = error.response
             if answer and (pause := answer.headers.get("Retry-After", "")).isdigit():
                 await asyncio.sleep(min(int(pause), _REQUEST_SECONDS))
-            body = answer.body.decode(errors="replace")[:500] if answer and answer.body else str(error)
-            raise ApiError(error.code, body) from None
+            text = answer.body.decode(errors="replace")[:500] if answer and answer.body else str(error)
+            raise ApiError(error.code, text) from None
         return response.body
 
     async def change(

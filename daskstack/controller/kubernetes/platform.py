@@ -2,20 +2,19 @@
 
 import asyncio
 import functools
-import hashlib
 import json
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
-from daskstack.controller.kubernetes import pod_status
+from daskstack.controller.kubernetes import copies, pod_status
 from daskstack.controller.kubernetes.api import Api, Mirror, Object
-from daskstack.controller.platform import Platform
+from daskstack.controller.kubernetes.revisions import Revisions
+from daskstack.controller.platform import Platform, Template, in_force, source_name
 from daskstack.loops import first_to_end
-from daskstack.protocol.constants import DECLARATION_ANNOTATION, STACK_LABEL, UNIT_LABEL
-from daskstack.protocol.messages import MalformedError
-from daskstack.protocol.units import Declaration, Instance, Trouble, Unit
+from daskstack.protocol.constants import STACK_LABEL, UNIT_LABEL
+from daskstack.protocol.units import Instance, Trouble, Unit, scheduler_unit
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ class KubernetesPlatform(Platform):
 
     def __init__(self, api: Api, stack: str) -> None:
         super().__init__()
-        self._api = api
+        self._api, self._revisions = api, Revisions(api)
         self._units: dict[str, Unit] = {}
         self._unit_names: dict[str, dict[str, None]] = defaultdict(dict)
         self._pods: dict[str, Instance] = {}
@@ -51,6 +50,7 @@ class KubernetesPlatform(Platform):
         self._is_complete = False
         ours = {"labelSelector": f"{STACK_LABEL}={stack}"}
         self._mirrors = [
+            Mirror(api, "replicasets", ours, self._take_replica_set),
             Mirror(api, "deployments", ours, self._take_deployment),
             Mirror(api, "pods", ours, self._take_pod),
             Mirror(api, "events", {"fieldSelector": "involvedObject.kind=Pod"}, self._take_event),
@@ -64,10 +64,45 @@ class KubernetesPlatform(Platform):
             self.on_change(model)
 
     async def watch(self) -> None:
-        await first_to_end(*(mirror.follow() for mirror in self._mirrors))
+        await first_to_end(self._revisions.keep_tidy(), *(mirror.follow() for mirror in self._mirrors))
 
     def units(self, model: str) -> list[Unit]:
         return [self._units[name] for name in self._unit_names.get(model, ())]
+
+    def templates(self, model: str) -> list[Template]:
+        own = (self._template(name) for name in self._unit_names.get(model, ()))
+        return [one for one in own if one and not one.declaration.generation]
+
+    async def hold(self, unit: Unit) -> None:
+        if self._revisions.can_hold(unit.name):
+            await self._api.change("PATCH", f"deployments/{unit.name}", {"spec": {"paused": True}})
+
+    async def release(self, unit: Unit) -> None:
+        if unit.declaration.generation:
+            await self._api.change("DELETE", f"deployments/{unit.name}")
+        else:
+            await self._api.change("PATCH", f"deployments/{unit.name}", {"spec": {"paused": None}})
+
+    async def copy(self, model: str, generation: str) -> None:
+        """The scheduler first, since it owns the rest: a copy that is cut short can be removed whole."""
+        own = [unit for unit in self.units(model) if not unit.declaration.generation]
+        if (scheduler := scheduler_unit(own)) is None:
+            return
+
+        async def copy_of(unit: Unit, owner: Object | None) -> Object:
+            source = json.loads(await self._api.call("GET", f"deployments/{unit.name}"))
+            manifest = copies.deployment(source, generation, scheduler.declaration.address, owner or source)
+            made: Object = json.loads(await self._api.call("POST", "deployments", body=manifest))
+            # The watch may bring it only after the caller has looked.
+            if made["metadata"]["name"] not in self._units:
+                self._take_deployment(made, exists=True)
+            return made
+
+        owner = await copy_of(scheduler, None)
+        await self._api.call("POST", "services", body=copies.service(owner))
+        for unit in own:
+            if unit is not scheduler:
+                await copy_of(unit, owner)
 
     async def resize(self, unit: Unit, replicas: int, retire: Collection[str]) -> None:
         held_up_since = self._held_up_since.pop(unit.name, time.monotonic())
@@ -124,18 +159,40 @@ class KubernetesPlatform(Platform):
     def _note_mark(self, pod: str, goes_first: bool) -> None:
         (self._marked.add if goes_first and pod in self._unit_of_pod else self._marked.discard)(pod)
 
+    def _template(self, name: str) -> Template | None:
+        one = self._revisions.declared.get(name)
+        return Template(one.declaration, one.digest, one.model_revision) if one and one.declaration else None
+
+    def _take_replica_set(self, replica_set: Object, exists: bool) -> None:
+        if name := self._revisions.take_replica_set(replica_set, exists):
+            self._follow_revision(name)
+            self._update(name)
+
+    def _follow_revision(self, name: str) -> None:
+        if (unit := self._units.get(name)) is None:
+            return
+        declared, running = self._revisions.declared[name], self._revisions.running(name)
+        generation = unit.declaration.generation
+        template = self._template(source_name(name, generation))
+        unit.declaration = in_force(running.declaration or unit.declaration, running.digest, template)
+        unit.revision, unit.image = running.digest, running.image
+        unit.is_held = declared.is_paused or bool(generation)
+
     def _take_deployment(self, deployment: Object, exists: bool) -> None:
-        metadata = deployment["metadata"]
-        name = metadata["name"]
-        declaration = _declaration(metadata) if exists and "deletionTimestamp" not in metadata else None
-        if declaration:
+        name = deployment["metadata"]["name"]
+        self._revisions.take_deployment(
+            deployment, exists and "deletionTimestamp" not in deployment["metadata"]
+        )
+        if template := self._template(name):
             blocked = pod_status.read_replica_failure(deployment)
             endings = self._units[name].endings if name in self._units else []
             replicas = deployment["spec"]["replicas"]
-            self._units[name] = Unit(name, declaration, replicas, blocked=blocked, endings=endings)
-            template = json.dumps(deployment["spec"]["template"], sort_keys=True)
-            self._units[name].revision = hashlib.sha256(template.encode()).hexdigest()[:12]
-            self._unit_names[declaration.model][name] = None
+            self._units[name] = Unit(name, template.declaration, replicas, blocked=blocked, endings=endings)
+            of_model = self._unit_names[template.declaration.model]
+            of_model[name] = None
+            # Its copies take its new limits too.
+            for other in of_model:
+                self._follow_revision(other)
             self._update(name)
         elif gone := self._units.pop(name, None):
             model = gone.declaration.model
@@ -212,12 +269,3 @@ def _unready_pod_to_keep(unit: Unit, retire: Collection[str]) -> str | None:
         if pod.phase == "running" and not pod.ready and not pod.trouble and pod.name not in retire:
             return pod.name
     return None
-
-
-def _declaration(metadata: Object) -> Declaration | None:
-    text = metadata.get("annotations", {}).get(DECLARATION_ANNOTATION)
-    try:
-        return Declaration.from_json(text) if text else None
-    except MalformedError:
-        logger.warning("Ignoring %s: its %s was edited", metadata["name"], DECLARATION_ANNOTATION)
-        return None

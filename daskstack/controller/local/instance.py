@@ -19,8 +19,11 @@ _LONGEST_BACK_OFF_SECONDS = 30
 
 
 class LocalInstance:
-    def __init__(self, folder: StackFolder, unit: str, revision: str, adopted: Process | None = None) -> None:
-        self.unit, self.revision = unit, revision
+    def __init__(
+        self, folder: StackFolder, unit: str, logs: str, revision: str, adopted: Process | None = None
+    ) -> None:
+        """`logs` names the folder of its log. Copies write into their model's own, where `logs` looks."""
+        self.unit, self._logs, self.revision = unit, logs, revision
         self.name = adopted.record.name if adopted else f"{unit}-{secrets.token_hex(3)[:5]}"
         self.is_gone = False
         self._folder, self._process = folder, adopted
@@ -75,8 +78,8 @@ class LocalInstance:
                 recipe.command,
                 inherited_variables() | spill | recipe.environment | own,
                 recipe.folder,
-                self._folder.log(self.unit, self.name),
-                {"unit": self.unit, "revision": self.revision},
+                self._folder.log(self._logs, self.name),
+                {"unit": self.unit, "logs": self._logs, "revision": self.revision},
             )
         except OSError as error:
             self._note_crash(f"an error before it began ({error})", "")
@@ -88,7 +91,7 @@ class LocalInstance:
         # Only its parent learns how a process ended, and an adopted one's parent is gone.
         self._exit_status = _exit_status(process.child.returncode) if process.child else ""
         ending = self._exit_status or "an unknown status"
-        log = last_lines(self._folder.log(self.unit, self.name))
+        log = last_lines(self._folder.log(self._logs, self.name))
         self._note_crash("an out-of-memory kill" if cause else ending, log)
 
     def _note_crash(self, ending: str, log: str) -> None:

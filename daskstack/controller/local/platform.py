@@ -5,10 +5,11 @@ import logging
 from collections.abc import Collection
 
 from daskstack.controller.local.instance import LocalInstance
-from daskstack.controller.platform import Platform
+from daskstack.controller.local.recipes import Recipes
+from daskstack.controller.platform import Platform, Template, source_name
 from daskstack.host.processes import Process
 from daskstack.host.stack_folder import CONTROLLER, Recipe, StackFolder
-from daskstack.protocol.units import Declaration, Unit, UnitKind
+from daskstack.protocol.units import Unit, UnitKind
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +22,11 @@ _LOGS_KEPT_PER_UNIT = 20
 class LocalPlatform(Platform):
     def __init__(self, folder: StackFolder) -> None:
         super().__init__()
-        self._folder = folder
+        self._folder, self._files = folder, Recipes(folder)
         self._recipes: dict[str, Recipe] = {}
         self._units: dict[str, Unit] = {}
         self._by_model: dict[str, list[Unit]] = {}
         self._instances: dict[str, list[LocalInstance]] = {}
-        self._file_ids: dict[str, tuple[int, int]] = {}
 
     async def start(self) -> None:
         # What an earlier controller started goes on running.
@@ -35,9 +35,10 @@ class LocalPlatform(Platform):
                 continue
             if process.is_running():
                 unit, revision = process.notes["unit"], process.notes["revision"]
-                self._instances.setdefault(unit, []).append(
-                    LocalInstance(self._folder, unit, revision, process)
+                instance = LocalInstance(
+                    self._folder, unit, process.notes.get("logs", unit), revision, process
                 )
+                self._instances.setdefault(unit, []).append(instance)
             else:
                 process.kill()
         self.refresh()
@@ -59,6 +60,22 @@ class LocalPlatform(Platform):
     def units(self, model: str) -> list[Unit]:
         return self._by_model.get(model, [])
 
+    def templates(self, model: str) -> list[Template]:
+        return self._files.templates.get(model, [])
+
+    async def hold(self, unit: Unit) -> None:
+        if self._files.hold(unit.name):
+            self._follow_recipes(unit.declaration.model)
+
+    async def release(self, unit: Unit) -> None:
+        self._files.release(unit.name)
+        self._follow_recipes(unit.declaration.model)
+
+    async def copy(self, model: str, generation: str) -> None:
+        scheduler = self._files.copy(model, generation)
+        self._follow_recipes(model)
+        await self.resize(self._units[scheduler], 1, ())
+
     async def resize(self, unit: Unit, replicas: int, retire: Collection[str]) -> None:
         if replicas != unit.replicas:
             logger.info("%s: %d -> %d", unit.name, unit.replicas, replicas)
@@ -75,40 +92,30 @@ class LocalPlatform(Platform):
                 instance.stop(grace=-1)
 
     def refresh(self) -> None:
-        self._read_recipes()
+        if self._files.refresh():
+            self._follow_recipes()
         for name in {*self._instances, *(name for name, unit in self._units.items() if unit.replicas)}:
             self._tend(name)
 
-    def _read_recipes(self) -> None:
-        files, changed = {}, set()
-        for path in self._folder.units.glob("*.json"):
-            try:
-                stat = path.stat()
-                files[path.stem] = (stat.st_ino, stat.st_mtime_ns)
-                if files[path.stem] != self._file_ids.get(path.stem):
-                    changed.add(self._declare(path.stem, Recipe.read(path)))
-            except FileNotFoundError:
-                files.pop(path.stem, None)
-        for name in self._units.keys() - files.keys():
+    def _follow_recipes(self, *only: str) -> None:
+        """`only` is the one model that has changed, where that is known."""
+        in_force, self._by_model = self._files.in_force(), {}
+        models = {unit.declaration.model for unit in self._units.values()}
+        for name in self._units.keys() - in_force.keys():
             del self._recipes[name]
             gone = self._units.pop(name)
-            changed.add(gone.declaration.model)
             for instance in self._instances.get(name, ()):
                 instance.stop(_grace(gone))
-        self._file_ids = files
-        if changed:
-            self._by_model = {}
-            for unit in self._units.values():
-                self._by_model.setdefault(unit.declaration.model, []).append(unit)
-        for model in changed:
+        for name, (declaration, recipe) in in_force.items():
+            if name not in self._units:
+                adopted = [instance.describe() for instance in self._instances.get(name, ())]
+                self._units[name] = Unit(name, declaration, len(adopted), adopted)
+            unit, self._recipes[name] = self._units[name], recipe
+            unit.declaration, unit.revision = declaration, recipe.revision
+            unit.is_held = name in self._files.held
+            self._by_model.setdefault(declaration.model, []).append(unit)
+        for model in only or models | self._by_model.keys():
             self.on_change(model)
-
-    def _declare(self, name: str, recipe: Recipe) -> str:
-        declaration = Declaration.from_json(recipe.declaration)
-        adopted = [instance.describe() for instance in self._instances.get(name, ())]
-        unit = self._units.setdefault(name, Unit(name, declaration, len(adopted), adopted))
-        unit.declaration, unit.revision, self._recipes[name] = declaration, recipe.revision, recipe
-        return declaration.model
 
     def _tend(self, name: str) -> None:
         unit, recipe = self._units.get(name), self._recipes.get(name)
@@ -122,9 +129,11 @@ class LocalPlatform(Platform):
                 instance.stop(_grace(unit))
         # A new scheduler needs the port of the old one, so it starts only when that has ended.
         if unit and recipe and (unit.kind is UnitKind.WORKER or not instances) and len(kept) < unit.replicas:
-            self._prune_logs(name, instances)
+            logs = source_name(name, unit.declaration.generation)
+            self._prune_logs(logs)
             instances += [
-                LocalInstance(self._folder, name, recipe.revision) for _ in range(unit.replicas - len(kept))
+                LocalInstance(self._folder, name, logs, recipe.revision)
+                for _ in range(unit.replicas - len(kept))
             ]
         for instance in instances:
             instance.tend(recipe)
@@ -135,8 +144,8 @@ class LocalPlatform(Platform):
             unit.instances = described
             self.on_change(unit.declaration.model)
 
-    def _prune_logs(self, unit: str, instances: list[LocalInstance]) -> None:
-        in_use = {instance.name for instance in instances}
+    def _prune_logs(self, unit: str) -> None:
+        in_use = {record.name for record in self._folder.run.glob("*")}
         old = [log for log in (self._folder.logs / unit).glob("*.log") if log.stem not in in_use]
         for log in sorted(old, key=lambda log: log.stat().st_mtime)[:-_LOGS_KEPT_PER_UNIT]:
             log.unlink()

@@ -2,12 +2,13 @@
 
 import asyncio
 import secrets
+import shutil
 import sys
 from pathlib import Path
 
 from daskstack.errors import StackNotUpError
 from daskstack.host.processes import Process
-from daskstack.host.stack_folder import Recipe, StackFolder, inherited_variables
+from daskstack.host.stack_folder import Recipe, StackFolder, inherited_variables, read_recipes
 from daskstack.operations.backend import JOB_GRACE_SECONDS, Job, Tell
 from daskstack.protocol import constants
 from daskstack.protocol.units import Declaration, UnitKind
@@ -25,11 +26,16 @@ async def run(folder: StackFolder, job: Job, tell: Tell) -> int:
         str(job.script),
         *job.arguments,
     ]
+    variables, scratch = inherited_variables() | recipe.environment, folder.scratch / name
+    if job.code.manifest.digest:
+        scratch.mkdir(parents=True)
+        (scratch / "code-0").write_bytes(job.code.archive())
+        variables[constants.JOB_CODE_VARIABLE] = str(scratch)
     # Recorded like the stack's other processes, so that `destroy` ends it too.
     process = Process.start(
         folder.run / name,
         command,
-        inherited_variables() | recipe.environment,
+        variables,
         str(Path.cwd()),
         log,
         notes={},
@@ -49,14 +55,14 @@ async def run(folder: StackFolder, job: Job, tell: Tell) -> int:
     finally:
         process.stop(JOB_GRACE_SECONDS)
         log.unlink(missing_ok=True)
+        shutil.rmtree(scratch, ignore_errors=True)
     assert process.child is not None
     return process.child.returncode
 
 
 def _scheduler_of(folder: StackFolder, model: str) -> tuple[str, Recipe]:
-    for path in folder.units.glob("*.json"):
-        recipe = Recipe.read(path)
+    for name, recipe in read_recipes(folder.units).items():
         declaration = Declaration.from_json(recipe.declaration)
         if declaration.kind is UnitKind.SCHEDULER and declaration.model == model:
-            return path.stem, recipe
+            return name, recipe
     raise StackNotUpError(f"The files of the model {model!r} are gone. Run `daskstack up`.")

@@ -103,7 +103,16 @@ class Manifests:
 
     def controller_role(self, plan: UnitPlan) -> Manifest:
         rules = [
-            {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list", "watch"]},
+            # It pauses those of busy models, and copies them for another generation.
+            {
+                "apiGroups": ["apps"],
+                "resources": ["deployments"],
+                "verbs": ["get", "list", "watch", "create", "patch", "delete"],
+            },
+            {"apiGroups": ["apps"], "resources": ["deployments/finalizers"], "verbs": ["update"]},
+            {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["list", "watch", "delete"]},
+            {"apiGroups": [""], "resources": ["services"], "verbs": ["create"]},
+            {"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["delete"]},
             {"apiGroups": ["apps"], "resources": ["deployments/scale"], "verbs": ["patch"]},
             {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]},
             {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]},
@@ -143,7 +152,7 @@ class Manifests:
     def controller_service(self, plan: UnitPlan) -> Manifest:
         return self._service(plan, {"control": constants.CONTROLLER_PORT})
 
-    def scheduler(self, plan: SchedulerPlan, mounts: Mounts) -> Manifest:
+    def scheduler(self, plan: SchedulerPlan, mounts: Mounts, revision: Any = None) -> Manifest:
         wiring = self.wiring(plan.model)
         template = pod_spec.template(
             plan,
@@ -154,10 +163,9 @@ class Manifests:
             # There is one pod and callers retry, so waiting for a probe would only slow a wake-up.
             probe=None,
         )
-        declared = _declared(
-            Declaration.of_scheduler(plan.model, address=wiring.scheduler, idle_timeout=plan.idle_timeout)
-        )
-        # Recreate, because two schedulers of one model must never serve at once.
+        _name_image(template)
+        declared = _declared(commands.scheduler_declaration(self.stack, plan, wiring), revision)
+        # Recreate, because two schedulers must never serve at one address.
         return self._deployment(plan, template, int(plan.starts_awake), {"type": "Recreate"}, declared)
 
     def scheduler_service(self, plan: SchedulerPlan) -> Manifest:
@@ -168,7 +176,7 @@ class Manifests:
             service["spec"]["publishNotReadyAddresses"] = True
         return service
 
-    def group(self, plan: GroupPlan, mounts: Mounts) -> Manifest:
+    def group(self, plan: GroupPlan, mounts: Mounts, revision: Any = None) -> Manifest:
         wiring = self.wiring(plan.model)
         launcher = ["python", wiring.archive, "with-gpu-driver"] if plan.shape.gpus else []
         # Of several processes it is their parent that drains, and its agent answers the hook.
@@ -188,7 +196,8 @@ class Manifests:
         worker["lifecycle"] = stop_hook.lifecycle(worker.get("lifecycle", {}))
         # No surge: a spare GPU may not exist, and a draining worker waits for its successor anyway.
         strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}
-        declared = _declared(Declaration.of_group(plan.model, plan.shape))
+        _name_image(template)
+        declared = _declared(Declaration.of_group(plan.model, plan.shape), revision)
         return self._deployment(plan, template, plan.shape.min, strategy, declared)
 
     def certificate_name(self, plan: UnitPlan) -> str:
@@ -243,6 +252,13 @@ class Manifests:
         }
 
 
-def _declared(declaration: Declaration) -> dict[str, str]:
+def _name_image(template: Manifest) -> None:
+    """For the error that says which image lacks a module."""
+    container = template["spec"]["containers"][0]
+    container["env"].append({"name": constants.IMAGE_VARIABLE, "value": container["image"]})
+
+
+def _declared(declaration: Declaration, revision: Any) -> dict[str, str]:
     """On the Deployment and not on its pods, so that a new `max` restarts nothing."""
-    return NO_WAIT | {constants.DECLARATION_ANNOTATION: declaration.to_json()}
+    annotations = NO_WAIT | {constants.DECLARATION_ANNOTATION: declaration.to_json()}
+    return annotations if revision is None else annotations | {constants.MODEL_REVISION_ANNOTATION: revision}

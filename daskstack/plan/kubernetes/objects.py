@@ -11,6 +11,7 @@ from daskstack.plan.kubernetes import kinds
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Manifest, Mounts
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
+from daskstack.protocol.constants import VARIABLES_SUFFIX
 from daskstack.protocol.outputs import SECRET_KEY
 from daskstack.spec import ConfigRef, ModelSpec
 
@@ -25,6 +26,8 @@ class KubeObject:
     after: tuple[str, ...] = ()
     # Whether the controller, and not Pulumi, owns its `replicas`.
     is_scaled: bool = False
+    # Whether the controller, and not Pulumi, deletes it when it is replaced: running jobs may still mount it.
+    is_retained: bool = False
 
 
 # Keyed by what each object is for, and in the order in which they are created.
@@ -40,6 +43,11 @@ def priority_class(manifests: Manifests) -> KubeObject:
     return KubeObject(kinds.PRIORITY_CLASS, name, manifests.priority_class())
 
 
+def controller_account(manifests: Manifests, plan: UnitPlan) -> KubeObject:
+    """It also owns the retained objects, so that `destroy` takes them with it."""
+    return KubeObject(kinds.SERVICE_ACCOUNT, plan.name, manifests.controller_account(plan))
+
+
 def of_controller(manifests: Manifests, plan: UnitPlan, mounts: Mounts) -> Objects:
     """With those that the whole stack shares."""
     stack, name, objects = manifests.stack, plan.name, {}
@@ -52,12 +60,11 @@ def of_controller(manifests: Manifests, plan: UnitPlan, mounts: Mounts) -> Objec
         )
         objects["budget"] = KubeObject(kinds.DISRUPTION_BUDGET, name, manifests.controller_budget(plan))
     objects |= {
-        "account": KubeObject(kinds.SERVICE_ACCOUNT, name, manifests.controller_account(plan)),
         "role": KubeObject(kinds.ROLE, name, manifests.controller_role(plan)),
         "binding": KubeObject(kinds.ROLE_BINDING, name, manifests.controller_binding(plan), after=("role",)),
         "service": KubeObject(kinds.SERVICE, name, manifests.controller_service(plan)),
         "workload": KubeObject(
-            kinds.DEPLOYMENT, name, manifests.controller(plan, mounts), after=("account", "binding")
+            kinds.DEPLOYMENT, name, manifests.controller(plan, mounts), after=("binding",)
         ),
     }
     if stack.spec.target == "gke" and stack.spec.gke.managed_prometheus:
@@ -75,7 +82,9 @@ def of_dashboards(dashboards: Dashboards, models: Iterable[str]) -> Objects:
     return objects
 
 
-def of_scheduler(manifests: Manifests, plan: SchedulerPlan, model: ModelSpec, mounts: Mounts) -> Objects:
+def of_scheduler(
+    manifests: Manifests, plan: SchedulerPlan, model: ModelSpec, mounts: Mounts, revision: Any = None
+) -> Objects:
     """With those that the whole model shares."""
     objects = {}
     if account := manifests.stack.account(plan.model, model):
@@ -83,23 +92,29 @@ def of_scheduler(manifests: Manifests, plan: SchedulerPlan, model: ModelSpec, mo
         manifest = {"metadata": metadata, "automountServiceAccountToken": False}
         objects["account"] = KubeObject(kinds.SERVICE_ACCOUNT, account, manifest)
     deployment = KubeObject(
-        kinds.DEPLOYMENT, plan.name, manifests.scheduler(plan, mounts), after=tuple(objects), is_scaled=True
+        kinds.DEPLOYMENT,
+        plan.name,
+        manifests.scheduler(plan, mounts, revision),
+        after=tuple(objects),
+        is_scaled=True,
     )
     service = KubeObject(kinds.SERVICE, plan.name, manifests.scheduler_service(plan))
     return objects | {"service": service, "workload": deployment}
 
 
-def of_group(manifests: Manifests, plan: GroupPlan, mounts: Mounts) -> Objects:
+def of_group(manifests: Manifests, plan: GroupPlan, mounts: Mounts, revision: Any = None) -> Objects:
     return {
-        "workload": KubeObject(kinds.DEPLOYMENT, plan.name, manifests.group(plan, mounts), is_scaled=True)
+        "workload": KubeObject(
+            kinds.DEPLOYMENT, plan.name, manifests.group(plan, mounts, revision), is_scaled=True
+        )
     }
 
 
-def code(manifests: Manifests, files: Mapping[str, bytes]) -> KubeObject:
+def code(manifests: Manifests, files: Mapping[str, bytes], owner: Any = None) -> KubeObject:
     """Named by Pulumi: new content under a fixed name would make it replace every Deployment."""
     data = {name: base64.b64encode(content).decode() for name, content in files.items()}
-    manifest = {"metadata": manifests.metadata(None), "binaryData": data, "immutable": True}
-    return KubeObject(kinds.CONFIG_MAP, manifests.stack.object_name(role="code"), manifest)
+    manifest = {"metadata": _retained(manifests, owner), "binaryData": data, "immutable": True}
+    return KubeObject(kinds.CONFIG_MAP, manifests.stack.object_name(role="code"), manifest, is_retained=True)
 
 
 def certificate(manifests: Manifests, plan: UnitPlan, files: Any) -> KubeObject:
@@ -107,9 +122,18 @@ def certificate(manifests: Manifests, plan: UnitPlan, files: Any) -> KubeObject:
     return KubeObject(kinds.SECRET, f"{plan.name}-tls", manifest)
 
 
-def secret_variables(manifests: Manifests, plan: UnitPlan, values: Mapping[str, Any]) -> KubeObject:
-    manifest = {"metadata": manifests.metadata(None), "stringData": values, "immutable": True}
-    return KubeObject(kinds.SECRET, f"{plan.name}-env", manifest)
+def secret_variables(
+    manifests: Manifests, plan: UnitPlan, values: Mapping[str, Any], owner: Any = None
+) -> KubeObject:
+    manifest = {"metadata": _retained(manifests, owner), "stringData": values, "immutable": True}
+    return KubeObject(kinds.SECRET, plan.name + VARIABLES_SUFFIX, manifest, is_retained=True)
+
+
+def _retained(manifests: Manifests, owner: Any) -> Manifest:
+    """`owner` is the uid of the controller's account."""
+    account, name = kinds.SERVICE_ACCOUNT, manifests.stack.object_name(role="controller")
+    reference = {"apiVersion": account.api_version, "kind": account.name, "name": name, "uid": owner}
+    return manifests.metadata(None) | {"ownerReferences": [reference | {"blockOwnerDeletion": True}]}
 
 
 def outputs(manifests: Manifests, document: Any) -> KubeObject:
@@ -123,6 +147,7 @@ def render(stack: StackPlan) -> list[Manifest]:
     manifests, controller = Manifests(stack), stack.controller()
     listed = [namespace(manifests)] if stack.makes_namespace else []
     listed += [priority_class(manifests)] if stack.priority_class else []
+    listed.append(controller_account(manifests, controller))
     listed += of_controller(manifests, controller, _mounts(manifests, controller)).values()
     if stack.dashboards:
         listed += of_dashboards(Dashboards(manifests, stack.dashboards), stack.spec.models).values()

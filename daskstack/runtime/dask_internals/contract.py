@@ -23,6 +23,7 @@ CLIENT = (
     "distributed:Client._ensure_connected",
     "distributed:Client._gather",
     "distributed:Client._gather_remote",
+    "distributed:Client._graph_to_futures",
     "distributed:Client._reconnect",
     "distributed:Client._start",
     "._gather_keys",

@@ -39,8 +39,12 @@ class HookedClient(Client, ABC):
         """The message for the futures of the connection that was just lost."""
 
     @abstractmethod
-    def _reconnecting(self) -> AbstractAsyncContextManager[None]:
-        """Surrounds each try at reconnecting. A DaskStackError from it closes the client."""
+    def _reconnecting(self) -> AbstractAsyncContextManager[str]:
+        """As `_connecting`, for each try at reconnecting. A DaskStackError from it closes the client."""
+
+    @abstractmethod
+    def _submitting(self) -> None:
+        """Comes before each graph is sent."""
 
     @abstractmethod
     def _closing(self) -> AbstractAsyncContextManager[None]: ...
@@ -65,6 +69,10 @@ class HookedClient(Client, ABC):
             raise
         self._has_connected = True
         return self
+
+    def _graph_to_futures(self, *args: Any, **kwargs: Any) -> Any:
+        self._submitting()
+        return super()._graph_to_futures(*args, **kwargs)
 
     def _drop_connections(self) -> None:
         """Dask takes this for a lost scheduler, and reconnects."""
@@ -115,7 +123,9 @@ class HookedClient(Client, ABC):
             await super()._ensure_connected(timeout=timeout)
             return
         try:
-            async with self._reconnecting():
+            async with self._reconnecting() as address:
+                if address != self._start_arg:
+                    self._start_arg, self.scheduler = address, self.rpc(address)
                 await super()._ensure_connected(timeout=ANSWER_SECONDS)
         except DaskStackError:
             if self._explanation:

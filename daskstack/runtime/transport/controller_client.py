@@ -6,7 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 from daskstack.errors import ConnectError, DaskStackError, StackNotUpError, printable
 from daskstack.loops import Backoff, supervise
@@ -18,25 +18,31 @@ from daskstack.protocol.client_controller import (
     GetFate,
     GetStatus,
     Refusal,
+    Restart,
+    Restarted,
     StatusReport,
     Wake,
     WakeProgress,
 )
+from daskstack.protocol.constants import GENERATION_VARIABLE
+from daskstack.protocol.messages import VERSION, Message
 from daskstack.protocol.outputs import Outputs
 from daskstack.runtime.news import say
-from daskstack.runtime.scheduler_endings import describe
 from daskstack.runtime.transport.discovery import unknown_model
+from daskstack.runtime.transport.wake_wait import QUIET_SECONDS, WakeWait
 
 if TYPE_CHECKING:
     from daskstack.runtime.transport.tunnel import Tunnels
+
+M = TypeVar("M", bound=Message)
 
 TUNNEL_VARIABLE = "DASKSTACK_TUNNEL"
 # Long enough for a new node and a large image.
 WAKE_SECONDS = 20 * 60
 _RESOLVE_SECONDS = 1
 _MOST_HANG_UPS = 5
-_QUIET_SECONDS = 3
-REMINDER_SECONDS = 30
+# A scheduler on a lost node is removed within this.
+_RESTART_SECONDS = 180
 _LONGEST_RETRY_SECONDS = 5
 # A controller that is being restarted is back within these, also from a lost node.
 _LOCAL_RESTART_SECONDS, _POD_RESTART_SECONDS = 5, 120
@@ -46,6 +52,9 @@ class Woken(NamedTuple):
     address: str
     # Which of the model's schedulers it is. Empty where the controller did not say.
     process: str = ""
+    generation: str = ""
+    # The controller's protocol, where the controller answered.
+    version: int = VERSION
 
 
 class ControllerClient:
@@ -83,12 +92,19 @@ class ControllerClient:
             await tunnels.close()
 
     async def status(self) -> StatusReport:
+        return await self._ask(GetStatus(), StatusReport, 3 * CONNECT_SECONDS)
+
+    async def restart(self, model: str | None) -> list[str]:
+        """As `Restart` says. Returns the models that had something to end."""
+        return (await self._ask(Restart(model), Restarted, _RESTART_SECONDS)).models
+
+    async def _ask(self, request: Message, reply: type[M], seconds: float) -> M:
         channel = await self._dial()
         assert channel is not None
         with contextlib.closing(channel):
             try:
-                await channel.send(GetStatus())
-                answer = await asyncio.wait_for(channel.receive(StatusReport, Refusal), 3 * CONNECT_SECONDS)
+                await channel.send(request)
+                answer = await asyncio.wait_for(channel.receive(reply, Refusal), seconds)
             except (OSError, asyncio.TimeoutError) as error:
                 raise self._unreachable(error) from None
         if isinstance(answer, Refusal):
@@ -111,32 +127,38 @@ class ControllerClient:
 
     @contextlib.asynccontextmanager
     async def awake(self, model: str, timeout: float) -> AsyncIterator[str]:
-        """Wake a model, and keep it awake during the block. Yields its scheduler's address."""
-        async with self.woken(model, timeout) as scheduler:
-            yield scheduler.address
+        """For a caller that runs no task: wake a model, and keep it awake. Yields its scheduler's address."""
+        async with self.woken(
+            Wake(model, code=None), WakeWait(self.outputs.env, model, timeout)
+        ) as scheduler:
+            yield await self.reach(scheduler.address)
 
     @contextlib.asynccontextmanager
-    async def woken(self, model: str, timeout: float) -> AsyncIterator[Woken]:
-        """As `awake`, for those who go on to watch the scheduler."""
-        scheduler, channel = await self._wake(model, timeout)
-        keeping = supervise(f"Keeping {model} awake", lambda: self._keep_awake(model, channel))
+    async def woken(self, wake: Wake, wait: WakeWait) -> AsyncIterator[Woken]:
+        """Keeps the generation that the controller chooses awake during the block."""
+        scheduler, channel = await self._wake(wake, wait)
+        again = Wake(wake.model, code=None, generation=scheduler.generation)
+        keeping = supervise(f"Keeping {wake.model} awake", lambda: self._keep_awake(again, channel))
         try:
-            yield scheduler._replace(address=await self.reach(scheduler.address))
+            yield scheduler
         finally:
             keeping.cancel()
             if channel:
                 channel.close()
             await asyncio.wait([keeping])
 
-    async def _wake(self, model: str, timeout: float) -> tuple[Woken, Channel | None]:
+    async def _wake(self, wake: Wake, wait: WakeWait) -> tuple[Woken, Channel | None]:
         """The scheduler, and the connection that keeps it awake if the controller took one."""
-        wait, known_address = _WakeWait(self.outputs.env, model, timeout), self.outputs.models.get(model)
+        # Without the controller there is one scheduler to try: the model's own, or this process's.
+        own = os.environ.get(GENERATION_VARIABLE, "")
+        is_of_use = own not in wake.refused_by and wake.generation in (None, own) and not wait.restarting
+        known_address = self.outputs.models.get(wake.model) if is_of_use else None
         backoff, hang_ups = Backoff(0.1, _LONGEST_RETRY_SECONDS), 0
         while channel := await self._dial(unless_serving=known_address):
             with contextlib.ExitStack() as unless_ready:
                 unless_ready.callback(channel.close)
                 try:
-                    if scheduler := await self._follow_wake(channel, wait):
+                    if scheduler := await self._follow_wake(channel, wake, wait):
                         unless_ready.pop_all()
                         return scheduler, channel
                 except OSError as error:
@@ -150,11 +172,11 @@ class ControllerClient:
                 break
             await backoff.wait()
         assert known_address is not None
-        return Woken(known_address), None
+        return Woken(known_address, generation=own), None
 
-    async def _follow_wake(self, channel: Channel, wait: "_WakeWait") -> Woken | None:
+    async def _follow_wake(self, channel: Channel, wake: Wake, wait: WakeWait) -> Woken | None:
         """The scheduler once it is ready. None if the controller has too many connections."""
-        await channel.send(Wake(wait.model))
+        await channel.send(wake)
         while True:
             seconds = min(wait.seconds_left(), 1)
             try:
@@ -169,19 +191,19 @@ class ControllerClient:
                     raise unknown_model(self.outputs.env, wait.model, message.known)
                 raise self._refused(message)
             wait.hear(message)
-            if message.ready:
-                return Woken(message.address, message.process)
+            if message.ready and message.process != wait.restarting:
+                return Woken(message.address, message.process, message.generation, message.version)
             if message.fatal:
                 raise ConnectError(f"The scheduler of {wait.model!r} cannot start. {printable(wait.reason)}")
 
-    async def _keep_awake(self, model: str, channel: Channel | None) -> NoReturn:
+    async def _keep_awake(self, wake: Wake, channel: Channel | None) -> NoReturn:
         """A restarted controller has forgotten the wake, so send it again whenever the connection ends."""
         backoff = Backoff(0.2, _LONGEST_RETRY_SECONDS)
         while True:
             with contextlib.suppress(OSError):
                 if channel is None:
                     channel = await dial_controller(await self.reach(self.outputs.controller), self.context)
-                    await channel.send(Wake(model))
+                    await channel.send(wake)
                 with contextlib.closing(channel):
                     while isinstance(await channel.receive(WakeProgress, Refusal), WakeProgress):
                         backoff.reset()
@@ -203,7 +225,7 @@ class ControllerClient:
                 waited = time.monotonic() - began
                 if waited > patience:
                     raise self._unreachable(error) from None
-                if waited > _QUIET_SECONDS and not has_complained:
+                if waited > QUIET_SECONDS and not has_complained:
                     say(f"waiting for the controller of {self.outputs.env}: {self._tunnel_error or error}")
                     has_complained = True
             await backoff.wait()
@@ -257,42 +279,6 @@ class ControllerClient:
             "Check that the stack is up in this cluster and, in a pod, its allow_namespaces. "
             f"From a pod of another cluster, set {TUNNEL_VARIABLE}=always."
         )
-
-
-class _WakeWait:
-    """One wait for a scheduler, over however many connections it takes."""
-
-    def __init__(self, env: str, model: str, timeout: float) -> None:
-        self._env, self.model, self.reason = env, model, "starting"
-        self._is_silent = False
-        self._timeout, self._began = timeout, time.monotonic()
-        self._told: str | None = None
-        self._told_at = 0.0
-
-    def hear(self, progress: WakeProgress) -> None:
-        if progress.ready and self._is_silent and self._told:
-            say(f"the scheduler of {self.model} answers again")
-        self._is_silent, self.reason = progress.silent, progress.reason or "starting"
-        if progress.failure and not progress.silent:
-            failure = describe(progress.failure, self._env, self.model)
-            separator = "\n" if "\n" in self.reason else ". "
-            self.reason = f"{self.reason.removesuffix('.')}{separator}The last scheduler {failure}"
-
-    def seconds_left(self) -> float:
-        """Also tells the user the reason when that is due, and raises when no time is left."""
-        waited = time.monotonic() - self._began
-        if waited >= self._timeout:
-            failed_to = "answer" if self._is_silent else "start"
-            raise ConnectError(
-                f"The scheduler of {self.model!r} did not {failed_to} in {self._timeout:g} s: "
-                f"{printable(self.reason)}"
-            )
-        if waited >= _QUIET_SECONDS and (
-            self.reason != self._told or waited - self._told_at >= REMINDER_SECONDS
-        ):
-            say(f"waking {self.model}: {self.reason}")
-            self._told, self._told_at = self.reason, waited
-        return self._timeout - waited
 
 
 def ask_status(outputs: Outputs) -> StatusReport:

@@ -16,11 +16,12 @@ from daskstack.protocol.tls import Credentials
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def find_stacks(env: str | None, source: Source | None = None) -> list[Outputs]:
+def find_stacks(env: str | None, source: Source | None = None, *, from_pulumi: bool = False) -> list[Outputs]:
     """The outputs of every DaskStack of an environment: from `source`, the variable, or Pulumi."""
-    source = source if source is not None else os.environ.get(OUTPUTS_VARIABLE) or None
-    if source is None and constants.ENV_VARIABLE in os.environ and env in (None, own_stack().env):
-        return [own_stack()]
+    if source is None and not from_pulumi:
+        source = os.environ.get(OUTPUTS_VARIABLE) or None
+        if source is None and constants.ENV_VARIABLE in os.environ and env in (None, own_stack().env):
+            return [own_stack()]
     if source is None and env is None:
         raise StackNotUpError(
             f"Name an environment, as in connect('prod', 'prophet'), or set {OUTPUTS_VARIABLE}."

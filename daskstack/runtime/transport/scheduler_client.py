@@ -29,12 +29,14 @@ class SchedulerClient:
         return await rpc.call(self._peer, request, self.version)
 
 
+def connection_pool(controller: ControllerClient) -> ConnectionPool:
+    security = {"ssl_context": controller.context, "require_encryption": True}
+    return ConnectionPool(serializers=["msgpack"], deserializers=["msgpack"], connection_args=security)
+
+
 @contextlib.asynccontextmanager
 async def scheduler_at(controller: ControllerClient, address: str) -> AsyncIterator[SchedulerClient]:
-    security = {"ssl_context": controller.context, "require_encryption": True}
-    async with ConnectionPool(
-        serializers=["msgpack"], deserializers=["msgpack"], connection_args=security
-    ) as pool:
+    async with connection_pool(controller) as pool:
         yield SchedulerClient(pool(address))
 
 

@@ -12,7 +12,8 @@ from daskstack.protocol.client_controller import Fate
 from daskstack.protocol.reports import SILENCE_LIMIT_SECONDS, SILENCE_OUTLOOK
 from daskstack.runtime.news import say
 from daskstack.runtime.scheduler_endings import describe
-from daskstack.runtime.transport.controller_client import REMINDER_SECONDS, ControllerClient, Woken
+from daskstack.runtime.transport.controller_client import ControllerClient, Woken
+from daskstack.runtime.transport.wake_wait import REMINDER_SECONDS
 
 _PING_SECONDS = 1
 _TICK_SECONDS = 0.25
