@@ -55,13 +55,14 @@ def collect_folder(root: Path) -> Code:
 
 
 def _paths(choice: object) -> list[Path]:
-    items = choice if isinstance(choice, list | tuple) else [choice]
-    for item in items:
+    paths = []
+    for item in choice if isinstance(choice, list | tuple) else [choice]:
         if not isinstance(item, str | os.PathLike) or not isinstance(os.fspath(item), str) or item == "":
             raise CodeError(
-                f'code must be True, False, a path or a list of paths, such as ["src/ranker"], not {item!r:.80}.'
+                f'code must be True, False, a path or a list such as ["src/ranker"], not {item!r:.80}.'
             )
-    return [Path(os.path.expanduser(item)) for item in items]
+        paths.append(Path(os.path.expanduser(item)))
+    return paths
 
 
 def _program(script: Path | None, by_name: bool) -> Program:
@@ -101,6 +102,9 @@ def _code(select: Callable[[], Selection]) -> Code:
         data = selection.read(file)
         if data is not None and not is_secret(path, data):
             contents[path] = data
+        elif any(entry.path == path for entry in selection.roots.named):
+            reason = "it cannot be read" if data is None else "it holds a key, and keys are never sent"
+            raise CodeError(f"Cannot send {file.origin}: {reason}. Change the file, or leave it out.")
         elif path.endswith(".py"):
             withheld.add(path)
     origins = {path: files[path].origin for path in contents}

@@ -1,13 +1,14 @@
 """Git's rules for ignoring files.
 
-Importing `pathspec` and compiling a usual .gitignore with it takes several times as long as collecting a whole
-project. So a rule is compiled only when a folder has a name with the rule's plain text in it.
+Importing `pathspec` takes as long as collecting a whole project, and it compiles every rule. Here a rule is
+compiled only when a folder has a name with the rule's plain text in it.
 """
 
 import functools
 import os
 import re
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def read(folder: str) -> Rules:
     """The rules in a folder's own .gitignore."""
     file = Path(folder, ".gitignore")
     try:
-        text = file.read_bytes().decode("utf-8-sig", "surrogateescape") if file.is_file() else ""
+        text = os.fsdecode(file.read_bytes()).removeprefix("\ufeff") if file.is_file() else ""
     except OSError:
         return ()
     base = folder.rstrip("/") + "/"
@@ -66,10 +67,10 @@ def read(folder: str) -> Rules:
 
 
 def inherited(folder: str) -> Rules:
-    """The rules of a folder's parents. The folder itself was asked for, so those that ignore it are dropped."""
+    """The rules of a folder's parents. It was asked for, so those that ignore it are dropped."""
     rules: Rules = ()
     chain = _chain(folder)
-    for parent, child in zip(chain, chain[1:], strict=False):
+    for parent, child in pairwise(chain):
         rules += read(parent)
         name = child.rpartition("/")[2]
         if ignored(rules, parent, {name: True}):
@@ -92,7 +93,7 @@ def ignored(rules: Rules, folder: str, entries: Mapping[str, bool]) -> set[str]:
 
 
 def _chain(folder: str) -> list[str]:
-    """The folders from the repository's root down to this one. With no repository, from the project's root."""
+    """The folders from the repository's root down to this one. With none, from the project's root."""
     chain = [folder]
     while parent := chain[-1].rpartition("/")[0]:
         if os.access(f"{chain[-1]}/.git", os.F_OK):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from daskstack.user_code import places
 from daskstack.user_code.code import MANIFEST_FILE
-from daskstack.user_code.manifest import MODULE_SUFFIXES, import_name
+from daskstack.user_code.manifest import import_name
 
 _MOUNTS = Path("/proc/self/mountinfo")
 
@@ -25,15 +25,13 @@ class Image:
     def copies(self, top: str) -> list[Path]:
         """Where a top-level entry is. Only a namespace package or a folder of data has several places."""
         module = import_name(top)
-        folders = []
+        folders: list[Path] = []
         for root in self.roots:
             if is_package(root / module):
                 return [root / module]
-            if file := extension(root, module) or (
-                os.path.isfile(root / f"{module}.py") and root / f"{module}.py"
-            ):
-                if top.endswith(MODULE_SUFFIXES) or not os.path.isfile(root / top):
-                    return [file]
+            file = extension(root, module) or root / f"{module}.py"
+            if os.path.isfile(file) and (top != module or not os.path.isfile(root / top)):
+                return [file]
             if os.path.isfile(root / top):
                 return folders or [root / top]
             if os.path.isdir(root / top):

@@ -10,7 +10,7 @@ from daskstack.user_code import limits, overlay, places
 from daskstack.user_code.code import MANIFEST_FILE, Code
 from daskstack.user_code.errors import CodeError
 from daskstack.user_code.image import Image, can_change, is_package, locate
-from daskstack.user_code.manifest import EXTENSION_SUFFIXES, Manifest, content_hash
+from daskstack.user_code.manifest import EXTENSION_SUFFIXES, MODULE_SUFFIXES, Manifest, content_hash
 
 
 def image_has(manifest: Manifest, *, is_mutable: bool) -> bool:
@@ -59,16 +59,7 @@ def _write(code: Code, folder: Path, is_mutable: bool) -> None:
     manifest, image = code.manifest, Image()
     roots: dict[Path, None] = {}
     entries = {top: (paths, image.copies(top)) for top, paths in _entries(manifest).items()}
-    same = {
-        top
-        for top, (paths, copies) in entries.items()
-        if manifest.script not in paths and _is_same(copies, top, paths, manifest, is_mutable)
-    }
-    # Modules find data from their own `__file__`. So data that differs needs them beside it, and the reverse.
-    data = {
-        top for top in entries if top.removesuffix(".py") not in manifest.modules and not top.endswith(".py")
-    }
-    same = set() if data - same else same - data if entries.keys() - same else same
+    same = _left_to_image(entries, manifest, is_mutable)
     for top, (paths, copies) in entries.items():
         if top not in same:
             for path in paths:
@@ -79,6 +70,28 @@ def _write(code: Code, folder: Path, is_mutable: bool) -> None:
         for root in roots:
             overlay.link_siblings(root, folder, manifest, skipped=same)
     (folder / MANIFEST_FILE).write_text(manifest.digest)
+
+
+def _left_to_image(
+    entries: dict[str, tuple[list[str], list[Path]]], manifest: Manifest, is_mutable: bool
+) -> set[str]:
+    same = {
+        top
+        for top, (paths, copies) in entries.items()
+        if manifest.script not in paths and _is_same(copies, top, paths, manifest, is_mutable)
+    }
+    if same == entries.keys():
+        return same
+    # Modules find data from their own `__file__`, so new data needs them beside it, as new modules need data.
+    data = {top for top, (paths, _) in entries.items() if not all(map(_is_module, paths))}
+    data -= {top for top in data if f"{top}/__init__.py" in manifest.files}
+    if data - same:
+        return {top for top in same - data if places.is_installed(str(entries[top][1][0]))}
+    return same - data
+
+
+def _is_module(path: str) -> bool:
+    return path.endswith(MODULE_SUFFIXES)
 
 
 def _write_file(code: Code, path: str, target: Path, own: Path | None) -> None:
@@ -103,9 +116,9 @@ def _lay_over(copies: list[Path], target: Path, manifest: Manifest) -> None:
     # A namespace package would also search the image's folder. In site-packages, that holds others' modules.
     is_namespace = not is_package(target) and not any(map(is_package, copies))
     is_shared = any(places.is_installed(str(copy)) for copy in copies)
-    if is_namespace and not is_shared and top in manifest.modules:
-        if any(any(overlay.deleted_modules(copy, top, manifest)) for copy in copies):
-            (target / "__init__.py").touch()
+    deleted = (path for copy in copies for path in overlay.deleted_modules(copy, top, manifest))
+    if is_namespace and not is_shared and top in manifest.modules and any(deleted):
+        (target / "__init__.py").touch()
 
 
 def _entries(manifest: Manifest) -> dict[str, list[str]]:

@@ -19,15 +19,16 @@ def too_large(sizes: Mapping[str, int], cause: str) -> CodeError:
     largest = heapq.nsmallest(_MOST_LISTED, sizes, key=lambda path: (path[-1] != "/", -sizes[path], path))
     rows = [f"  {'many files' if path[-1] == '/' else _amount(sizes[path]):>10}  {path}" for path in largest]
     is_partial = any(path[-1] == "/" for path in sizes)
-    total = f"{'over ' if is_partial else ''}{_amount(sum(sizes.values()))} in {len(sizes):,} files"
+    counted = f"{_amount(sum(sizes.values()))} in {len(sizes):,} file{'s' * (len(sizes) != 1)}"
+    total = "too many files to count" if is_partial else counted
     return CodeError(
         "\n".join(
             [
                 f"Your code is too large to send: {total}, and the limit is {_amount(MOST_BYTES)} and "
                 f"{MOST_FILES:,} files. {cause} The largest:",
                 *rows,
-                "List what workers do not need in .gitignore, and put large files in the image or a bucket. Or "
-                'name what to send with code=["src/my_package"], or use only the image\'s code with code=False.',
+                "List what workers do not need in .gitignore, and put large files in the image or a bucket. "
+                'Or name what to send with code=["src/my_package"], or send nothing with code=False.',
             ]
         )
     )

@@ -5,7 +5,10 @@ import re
 from collections.abc import Iterable
 
 _EDGES = bytes.maketrans(b"'/", b'""')
-_IMPORT = rb"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([\w.\x80-\xff]+)[ \t]+)?import[ \t]*(\([^)]*\)|[ \t](?:\\\r?\n|[^\n#;])*)"
+_IMPORT = (
+    rb"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([\w.\x80-\xff]+)[ \t]+)?"
+    rb"import[ \t]*(\([^)]*\)|[ \t](?:\\\r?\n|[^\n#;])*)"
+)
 _BY_NAME = rb"""(?:import_module|__import__)\(\s*["']([\w.]+)|["']([\w.]+):[A-Za-z_]"""
 
 

@@ -19,8 +19,8 @@ def named_roots(paths: Sequence[Path], program: Mentions) -> Roots:
     for path in paths:
         if not os.path.exists(path):
             raise CodeError(
-                f"code={str(path)!r}: there is no such file or folder as {path.absolute()}. Give the path of a "
-                "package, a module or a folder of them, from the working directory."
+                f"code={str(path)!r}: there is no such file or folder as {path.absolute()}. Give the "
+                "path of a package, a module or a folder of them, from the working directory."
             )
         _add(roots, Path(os.path.abspath(path)), program)
     return roots.settle()

@@ -37,11 +37,8 @@ def deleted_modules(source: Path, path: str, manifest: Manifest) -> Iterator[str
         folders[:] = [
             name for name in folders if not is_excluded(name) and not _is_kept(f"{here}/{name}", manifest)
         ]
-        for name in files:
-            inner = f"{here}/{name}"
-            if name.endswith(".py") and not is_excluded(name) and inner not in manifest.files:
-                if not _is_kept(inner, manifest):
-                    yield inner
+        modules = (f"{here}/{name}" for name in files if name.endswith(".py") and not is_excluded(name))
+        yield from (one for one in modules if one not in manifest.files and not _is_kept(one, manifest))
 
 
 def _is_kept(path: str, manifest: Manifest) -> bool:

@@ -55,7 +55,7 @@ class Selection:
             self.trees = self._most_modules(found)
         elif self.roots.is_guess:
             self.trees = [tree for tree in found if tree.entry in self.roots.named]
-            self._follow_imports([*self.roots.modules, *self.roots.optional], is_loose=True)
+            self._follow_imports(list(dict.fromkeys(self.roots.modules + self.roots.optional)), is_loose=True)
         else:
             self.trees = [tree if tree.is_complete else self._search(tree.entry) for tree in found]
             self._require_modules_fit()
@@ -90,12 +90,11 @@ class Selection:
             most = min(allowance, limits.MOST_FILES * 2 if is_likely else _GLANCE)
             tree = walk(entry, most)
             allowance -= most - tree.allowance
-            # A folder with no module at a glance is data, unless the program imports from it.
-            is_cut = not tree.is_complete and (
-                is_likely or Mentions([self.program.source]).imports(entry.path)
-            )
-            if tree.has_modules or is_cut:
+            if tree.has_modules or (is_likely and not tree.is_complete):
                 trees.append(tree)
+            elif not tree.is_complete:
+                # A folder with no module at a glance is data, unless something imports from it.
+                self.roots.optional.append(entry)
         return trees
 
     def _search(self, entry: Entry) -> Tree:
@@ -111,22 +110,25 @@ class Selection:
         sources = [self.program.source, *self.sources(self.trees).values()] if entries else []
         while entries:
             mentions = Mentions(sources)
-            is_named = mentions.may_import if is_loose or len(entries) > 3 else mentions.imports
-            used = [entry for entry in entries if self._is_imported(entry) or is_named(_module(entry))]
+            used = [entry for entry in entries if self._is_used(entry, mentions, is_loose=is_loose)]
             if not used:
                 return
             entries = [entry for entry in entries if entry not in used]
-            # A string that names a folder of data must not start a long search for modules.
-            trees = [
-                self._search(entry)
-                for entry in used
-                if self._is_imported(entry) or walk(entry, _GLANCE).has_modules or is_package(entry.origin)
-            ]
+            trees = [self._search(entry) for entry in used]
             self.trees += trees
             if not is_loose and not _fit(self.trees):
                 return
             self._require_modules_fit()
             sources = list(self.sources(trees).values())
+
+    def _is_used(self, entry: Entry, mentions: Mentions, *, is_loose: bool) -> bool:
+        if self._is_imported(entry):
+            return True
+        if is_loose and not mentions.may_import(_module(entry)):
+            return False
+        # A string that names a plain folder is likely to mean its data.
+        is_regular = not entry.is_folder or is_package(entry.origin)
+        return (is_loose and is_regular) or mentions.imports(_module(entry))
 
     def _named_data(self, trees: list[Tree]) -> list[Tree]:
         """The data outside packages that the modules in `trees` name, or that shares a module's stem."""
@@ -152,7 +154,7 @@ class Selection:
         return found
 
     def _is_client_only(self, path: str, origin: str, sources: dict[str, bytes]) -> bool:
-        """Whether this is a job's script that no worker runs. What it names is likely to be its own results."""
+        """Whether this is a job's script that no worker runs. What it names may be its own results."""
         if origin == self.program.script:
             if self.program.is_remote:
                 return False

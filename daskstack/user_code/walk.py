@@ -13,6 +13,7 @@ from daskstack.user_code.manifest import MODULE_SUFFIXES
 
 # How many folders deep modules are sought outside packages.
 _NAMESPACE_DEPTH = 2
+_SAMPLE = 200
 
 
 class Entry(NamedTuple):
@@ -154,7 +155,7 @@ def _walk(
         else:
             tree.loose.append(child)
             is_near = len(parents) < _NAMESPACE_DEPTH and name.isidentifier()
-            if is_folder and (is_near or path.replace("/", ".") in sys.modules):
+            if is_folder and (path.replace("/", ".") in sys.modules or (is_near and not _is_heap(origin))):
                 _walk(tree, child, parents, is_whole=False)
             elif is_folder and _holds_modules(origin):
                 tree.withheld.append(path)
@@ -186,5 +187,11 @@ def _leads_up(folder: str) -> bool:
     )
 
 
+def _is_heap(folder: str) -> bool:
+    """Whether a folder has many names, and no module among the first."""
+    listing = list_folder(folder, (), _SAMPLE)
+    return listing.seen > _SAMPLE and not any(name.endswith(".py") for name in listing.taken)
+
+
 def _holds_modules(folder: str) -> bool:
-    return is_package(folder) or any(name.endswith(".py") for name in list_folder(folder, (), 200).taken)
+    return is_package(folder) or any(name.endswith(".py") for name in list_folder(folder, (), _SAMPLE).taken)
