@@ -40,15 +40,13 @@ class Rule(NamedTuple):
     # Text that "/NAME/" has if the rule matches NAME.
     clue: str
 
-    def matches(self, folder: str, name: str, is_folder: bool) -> bool:
-        if self.is_for_folders and not is_folder:
-            return False
-        subject = f"{folder}/{name}"[len(self.base) :] if self.is_anchored else name
-        return (
-            subject == self.pattern
-            if self.clue == f"/{self.pattern}/"
-            else bool(_compile(self.pattern)(subject))
-        )
+    def matches(self, folder: str, entries: Mapping[str, bool]) -> list[str]:
+        prefix = f"{folder}/"[len(self.base) :] if self.is_anchored else ""
+        is_plain = self.clue == f"/{self.pattern}/"
+        is_match = self.pattern.__eq__ if is_plain else _compile(self.pattern)
+        return [
+            name for name in entries if is_match(prefix + name) and (entries[name] or not self.is_for_folders)
+        ]
 
 
 Rules = tuple[Rule, ...]
@@ -62,7 +60,7 @@ def read(folder: str) -> Rules:
     except OSError:
         return ()
     base = folder.rstrip("/") + "/"
-    lines = (line for line in text.replace("\r\n", "\n").split("\n") if line and line[0] != "#")
+    lines = (line for line in f"{text}\n".replace("\r\n", "\n").split("\n") if line and line[0] != "#")
     return tuple(rule for line in lines if (rule := _parse(base, line)))
 
 
@@ -74,7 +72,7 @@ def inherited(folder: str) -> Rules:
         rules += read(parent)
         name = child.rpartition("/")[2]
         if ignored(rules, parent, {name: True}):
-            rules = tuple(rule for rule in rules if not rule.matches(parent, name, True))
+            rules = tuple(rule for rule in rules if not rule.matches(parent, {name: True}))
     return rules
 
 
@@ -83,12 +81,7 @@ def ignored(rules: Rules, folder: str, entries: Mapping[str, bool]) -> set[str]:
     found: set[str] = set()
     names = f"/{'/'.join(entries)}/"
     for rule in [rule for rule in rules if rule.clue in names]:
-        hits = [
-            name
-            for name, is_folder in entries.items()
-            if rule.clue in f"/{name}/" and rule.matches(folder, name, is_folder)
-        ]
-        (found.difference_update if rule.is_negated else found.update)(hits)
+        (found.difference_update if rule.is_negated else found.update)(rule.matches(folder, entries))
     return found
 
 

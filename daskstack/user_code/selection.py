@@ -16,6 +16,8 @@ from daskstack.user_code.walk import Entry, File, Tree, is_package, walk
 _GLANCE = 2_000
 _SURVEY = 25_000
 _SEARCH = 100_000
+# A small package is seen whole even if large ones have used up the survey.
+_LEAST = 200
 # Running a module or its notebook rewrites these, so sharing its stem is not enough.
 _RECORDS = (".ipynb", ".log", ".out", ".err", ".prof", ".bak", "~")
 
@@ -87,10 +89,10 @@ class Selection:
         allowance = _SURVEY
         for entry in self.roots.modules:
             is_likely = not entry.is_folder or self._is_imported(entry) or is_package(entry.origin)
-            most = min(allowance, limits.MOST_FILES * 2 if is_likely else _GLANCE)
+            most = min(max(allowance, _LEAST), limits.MOST_FILES * 2 if is_likely else _GLANCE)
             tree = walk(entry, most)
             allowance -= most - tree.allowance
-            if tree.has_modules or (is_likely and not tree.is_complete):
+            if tree.has_modules or (is_likely and (tree.files or not tree.is_complete)):
                 trees.append(tree)
             elif not tree.is_complete:
                 # A folder with no module at a glance is data, unless something imports from it.

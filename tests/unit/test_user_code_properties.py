@@ -43,6 +43,8 @@ ignores = st.dictionaries(st.sampled_from(["", "pkg/", "pkg/a/"]), st.lists(rule
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(ignores)
+@example({"pkg/": "*.c\r"})
+@example({"": "*\n![!a]"})
 @example({"": "*\n!*/\n!*.py"})
 @example({"": "pkg/**/b/\n*.c", "pkg/a/": "!x.c"})
 @example({"pkg/": "a/**\n!a/b/\n!a/b/x.py"})
