@@ -33,6 +33,8 @@ PIECES = [
 ]
 PIECES += ["\\#", "c\\ d", "\\x"]
 segments = st.lists(st.sampled_from(PIECES), min_size=1, max_size=2).map("".join)
+# Against its manual, git lets "a**/" match no folder at all.
+segments = segments.filter(lambda segment: segment[0] == "*" or not segment.endswith("**"))
 rules = st.tuples(
     st.sampled_from(["", "", "!", "/", "!/", "#"]),
     st.lists(segments, min_size=1, max_size=3).map("/".join),
