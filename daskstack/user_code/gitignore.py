@@ -1,13 +1,14 @@
 """Git's rules for ignoring files.
 
-Importing `pathspec` and compiling a usual .gitignore with it takes several times as long as collecting a whole
-project. So a rule is compiled only when a folder has a name with the rule's plain text in it.
+Importing `pathspec` takes as long as collecting a whole project, and it compiles every rule. Here a rule is
+compiled only when a folder has a name with the rule's plain text in it.
 """
 
 import functools
 import os
 import re
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,15 +40,13 @@ class Rule(NamedTuple):
     # Text that "/NAME/" has if the rule matches NAME.
     clue: str
 
-    def matches(self, folder: str, name: str, is_folder: bool) -> bool:
-        if self.is_for_folders and not is_folder:
-            return False
-        subject = f"{folder}/{name}"[len(self.base) :] if self.is_anchored else name
-        return (
-            subject == self.pattern
-            if self.clue == f"/{self.pattern}/"
-            else bool(_compile(self.pattern)(subject))
-        )
+    def matches(self, folder: str, entries: Mapping[str, bool]) -> list[str]:
+        prefix = f"{folder}/"[len(self.base) :] if self.is_anchored else ""
+        is_plain = self.clue == f"/{self.pattern}/"
+        is_match = self.pattern.__eq__ if is_plain else _compile(self.pattern)
+        return [
+            name for name in entries if is_match(prefix + name) and (entries[name] or not self.is_for_folders)
+        ]
 
 
 Rules = tuple[Rule, ...]
@@ -57,23 +56,23 @@ def read(folder: str) -> Rules:
     """The rules in a folder's own .gitignore."""
     file = Path(folder, ".gitignore")
     try:
-        text = file.read_bytes().decode("utf-8-sig", "surrogateescape") if file.is_file() else ""
+        text = os.fsdecode(file.read_bytes()).removeprefix("\ufeff") if file.is_file() else ""
     except OSError:
         return ()
     base = folder.rstrip("/") + "/"
-    lines = (line for line in text.replace("\r\n", "\n").split("\n") if line and line[0] != "#")
+    lines = (line for line in f"{text}\n".replace("\r\n", "\n").split("\n") if line and line[0] != "#")
     return tuple(rule for line in lines if (rule := _parse(base, line)))
 
 
 def inherited(folder: str) -> Rules:
-    """The rules of a folder's parents. The folder itself was asked for, so those that ignore it are dropped."""
+    """The rules of a folder's parents. It was asked for, so those that ignore it are dropped."""
     rules: Rules = ()
     chain = _chain(folder)
-    for parent, child in zip(chain, chain[1:], strict=False):
+    for parent, child in pairwise(chain):
         rules += read(parent)
         name = child.rpartition("/")[2]
         if ignored(rules, parent, {name: True}):
-            rules = tuple(rule for rule in rules if not rule.matches(parent, name, True))
+            rules = tuple(rule for rule in rules if not rule.matches(parent, {name: True}))
     return rules
 
 
@@ -82,17 +81,12 @@ def ignored(rules: Rules, folder: str, entries: Mapping[str, bool]) -> set[str]:
     found: set[str] = set()
     names = f"/{'/'.join(entries)}/"
     for rule in [rule for rule in rules if rule.clue in names]:
-        hits = [
-            name
-            for name, is_folder in entries.items()
-            if rule.clue in f"/{name}/" and rule.matches(folder, name, is_folder)
-        ]
-        (found.difference_update if rule.is_negated else found.update)(hits)
+        (found.difference_update if rule.is_negated else found.update)(rule.matches(folder, entries))
     return found
 
 
 def _chain(folder: str) -> list[str]:
-    """The folders from the repository's root down to this one. With no repository, from the project's root."""
+    """The folders from the repository's root down to this one. With none, from the project's root."""
     chain = [folder]
     while parent := chain[-1].rpartition("/")[0]:
         if os.access(f"{chain[-1]}/.git", os.F_OK):
