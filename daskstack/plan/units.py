@@ -42,10 +42,11 @@ class UnitPlan:
     # Of a scheduler or the controller. A worker's limit is its request.
     cpu_limit: float | None = field(default=None, kw_only=True)
     priority_class: str | None = field(default=None, kw_only=True)
+    gpus: int = field(default=0, kw_only=True)
 
     @property
     def size(self) -> Size:
-        return Size(round(self.cores * 1000), self.memory)
+        return Size(round(self.cores * 1000), self.memory, self.gpus)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class GroupPlan(UnitPlan):
 
     @property
     def size(self) -> Size:
-        return Size(round(self.cores * 1000), self.memory, self.shape.gpus, self.disk or 0)
+        return Size(round(self.cores * 1000), self.memory, self.gpus, self.disk or 0)
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,9 @@ class StackPlan:
         inherited = {key: getattr(self.spec, key) for key in _INHERITED_BY_CONTROLLER}
         settings = nearest(PodSettings(image=DEFAULT_CONTROLLER_IMAGE, **inherited), spec)
         name = self.object_name(role="controller")
-        pool = spec.pool or self.spec.scheduler.pool or self._default_pool
+        # The controller never sleeps, so on the schedulers' GPU pool it would keep a node up for good.
+        shared_pool = None if self.spec.scheduler.gpus else self.spec.scheduler.pool
+        pool = spec.pool or shared_pool or self._default_pool
         return ControllerPlan(
             name=name,
             labels=self._labels(name, UnitKind.CONTROLLER),
@@ -163,7 +166,8 @@ class StackPlan:
             memory=spec.memory,
             settings=settings,
             pool=pool,
-            placement=place(self._placements.get(pool or ""), settings),
+            placement=place(self._placements.get(pool or ""), settings, spec.gpus),
+            gpus=spec.gpus,
             env=self.env,
             model=model_name,
             cpu_limit=spec.cpu_limit,
@@ -188,6 +192,7 @@ class StackPlan:
             settings=settings,
             pool=group.pool,
             placement=place(self._placements.get(group.pool or ""), settings, group.gpus),
+            gpus=group.gpus,
             env=self.env,
             model=model_name,
             shape=_shape(group_name, group, default=default),

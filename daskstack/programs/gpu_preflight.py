@@ -1,4 +1,4 @@
-"""Starts a GPU worker with the node's driver in reach, and says so if it cannot see a GPU."""
+"""Starts a worker or a scheduler with the node's driver in reach, and says so if it cannot see a GPU."""
 
 import ctypes
 import os
@@ -16,7 +16,8 @@ def main(*command: str) -> None:
         entries = [entry for entry in os.environ.get(variable, "").split(":") if entry]
         os.environ[variable] = ":".join(dict.fromkeys([*entries, f"{_DRIVER}/{folder}"]))
     if fault := find_fault():
-        message = f"This worker was given a GPU and cannot see one: {fault}"
+        role = "scheduler" if command[:2] == ("dask", "scheduler") else "worker"
+        message = f"This {role} was given a GPU and cannot see one: {fault}"
         # dask-cuda starts a process for each GPU that it finds, and would end with a traceback.
         if command[:2] == ("dask", "cuda") and "CUDA_VISIBLE_DEVICES" not in os.environ:
             sys.exit(message)

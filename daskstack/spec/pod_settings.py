@@ -129,6 +129,20 @@ def _worker_argument(value: object) -> str:
     return argument
 
 
+def _entrypoint(value: object) -> object:
+    if not isinstance(value, list | tuple):
+        raise ValueError(
+            "expected a list with one word to an item, like [tini, --], or [] for no entrypoint."
+        )
+    if value and not (program := as_text(value[0])).strip():
+        raise ValueError("the first word names a program, so it cannot be empty. Write [] for no entrypoint.")
+    if value and re.match(r"[^/\s]+\s|\S+\s+[-/]", program):
+        raise ValueError(
+            f"an item is one word, and no shell splits {program!r:.60}. Put commas between them."
+        )
+    return value
+
+
 def _secret_name(value: object) -> object:
     return value["name"] if isinstance(value, Mapping) and set(value) == {"name"} else value
 
@@ -151,6 +165,8 @@ PullSecret = Annotated[ObjectName, BeforeValidator(_secret_name, json_schema_inp
 
 class PodSettings(Section):
     image: Image | None = None
+    # None keeps the image's own.
+    entrypoint: Annotated[list[Text], BeforeValidator(_entrypoint)] | None = None
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     image_pull_secrets: list[PullSecret] = []
     env: Annotated[dict[VariableName, Variable], BeforeValidator(_variables)] = {}

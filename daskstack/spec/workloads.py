@@ -106,6 +106,7 @@ class ServiceSpec(PodSettings):
 class SchedulerSpec(ServiceSpec):
     cpu: Cores = 0.25
     memory: Memory = GIB
+    gpus: Count = 0
     idle_timeout: Seconds = 30 * 60
 
 

@@ -49,3 +49,10 @@ def test_a_cuda_worker_ends_with_the_cause(monkeypatch):
     monkeypatch.setattr(gpu_preflight, "_load", lambda _: None)
     with pytest.raises(SystemExit, match="cannot see one: NVIDIA's driver"):
         gpu_preflight.main("dask", "cuda", "worker")
+
+
+def test_a_scheduler_is_called_one(monkeypatch, capsys):
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": ""})
+    monkeypatch.setattr(os, "execvp", lambda *_: None)
+    gpu_preflight.main("dask", "scheduler")
+    assert capsys.readouterr().err.startswith("This scheduler was given a GPU and cannot see one")

@@ -8,6 +8,7 @@ import yaml
 
 from daskstack.errors import SpecError
 from daskstack.plan import StackPlan
+from daskstack.plan.kubernetes import entrypoint_probe
 from daskstack.plan.kubernetes.objects import render
 from daskstack.spec import GroupSpec, StackSpec, load_spec
 
@@ -115,7 +116,7 @@ def test_a_template_gives_the_shape_and_keeps_the_rest_of_its_pod(load):
     assert (pod["priorityClassName"], pod["initContainers"][0]["name"]) == ("batch", "weights")
     assert pod["securityContext"]["fsGroup"] == 100
     assert [one["key"] for one in pod["tolerations"]][:2] == ["nvidia.com/gpu", "dedicated"]
-    assert "restartPolicy" not in pod and "livenessProbe" not in worker
+    assert "restartPolicy" not in pod and worker["livenessProbe"] == entrypoint_probe.probe()
     assert (worker["name"], worker["image"]) == ("dask", "rapidsai/base:26.10")
     assert sidecar == {"name": "exporter", "image": "exporter"}
     assert worker["args"][3:7] == ["dask", "cuda", "worker", "tls://dev-m-scheduler.dask-dev.svc:8786"]

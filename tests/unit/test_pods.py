@@ -30,7 +30,8 @@ def test_one_tag_among_sixty_changes_one_models_objects():
 def test_nothing_kills_or_unreadies_a_worker_whose_event_loop_is_blocked():
     for name, deployment in deployments().items():
         (container,) = deployment["spec"]["template"]["spec"]["containers"]
-        assert not {"livenessProbe", "startupProbe", "command"} & container.keys()
+        assert not {"startupProbe", "command"} & container.keys()
+        assert name.endswith("controller") or container["livenessProbe"]["failureThreshold"] == 2**31 - 1
         assert name.endswith("scheduler") or "tcpSocket" in container["readinessProbe"]
 
 

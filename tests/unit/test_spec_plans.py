@@ -20,6 +20,7 @@ DNS_LABEL = re.compile(r"[a-z]([-a-z0-9]{0,45}[a-z0-9])?")
 LEVELS = ("stack", "model", "group", "override")
 # For each key, a value that tells the levels apart.
 SETTINGS = {
+    "entrypoint": lambda level: [level],
     "image": lambda level: level,
     "image_pull_policy": dict(zip(LEVELS, ["Always", "Never", "IfNotPresent", "Always"], strict=True)).get,
     "image_pull_secrets": lambda level: [level],

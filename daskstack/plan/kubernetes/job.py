@@ -32,7 +32,7 @@ def job_manifest(
     for unused in ("ports", "readinessProbe"):
         container.pop(unused, None)
     launcher = ["python", f"{CODE_FOLDER}/{constants.CODE_ARCHIVE}", "job", f"{_SCRIPT_FOLDER}/{_SCRIPT}"]
-    container["args"] = [*launcher, *map(literal, arguments)]
+    container["args" if "args" in container else "command"] = [*launcher, *map(literal, arguments)]
     requests = {"cpu": format_cores(cores), "memory": format_bytes(memory)}
     limits = {"memory": requests["memory"]}
     # A quota that demands a CPU limit of the scheduler demands one of the job.

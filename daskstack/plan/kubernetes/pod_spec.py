@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from daskstack.plan.kubernetes import stop_hook
+from daskstack.plan.kubernetes import entrypoint_probe, stop_hook
 from daskstack.plan.kubernetes.placement import GPU_RESOURCE
 from daskstack.plan.kubernetes.template_overlay import mount_paths_of
 from daskstack.plan.units import GroupPlan, UnitPlan
@@ -49,15 +49,13 @@ def template(
         name=constants.CONTAINER,
         image=settings.image,
         imagePullPolicy=settings.image_pull_policy,
-        # Arguments and no command, so that the image's entrypoint still activates its environment.
-        args=[literal(argument) for argument in args],
+        **_start(plan, args),
         env=[
             {"name": constants.INSTANCE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             *(_entry(name, env[name], mounts) for name in sorted(env)),
         ],
         ports=[{"name": name, "containerPort": port} for name, port in ports.items()],
         resources=_resources(plan),
-        # No liveness probe: a long task must not get its process killed.
         readinessProbe=probe and {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 30} | probe,
         terminationMessagePolicy="FallbackToLogsOnError",
         volumeMounts=volume_mounts,
@@ -119,6 +117,23 @@ def without_empty(**fields: Any) -> Manifest:
     }
 
 
+def _start(plan: UnitPlan, args: list[str]) -> Manifest:
+    """daskstack's command line is the whole of `args`, or of `command` where there are no `args`."""
+    if plan.kind is UnitKind.SCHEDULER and plan.gpus:
+        args = ["python", f"{CODE_FOLDER}/{constants.CODE_ARCHIVE}", "with-gpu-driver", *args]
+    line, entrypoint = [literal(argument) for argument in args], plan.settings.entrypoint
+    if entrypoint:
+        return {"command": [literal(word) for word in entrypoint], "args": line}
+    if entrypoint is not None:
+        # Kubernetes takes an empty command for the image's own.
+        return {"command": line}
+    has_own_command = isinstance(plan, GroupPlan) and plan.template and plan.template.command
+    if has_own_command or plan.kind is UnitKind.CONTROLLER:
+        return {"args": line}
+    # No command, so that the image's entrypoint still activates its environment.
+    return {"args": line, "livenessProbe": entrypoint_probe.probe()}
+
+
 def _entry(name: str, value: Any, mounts: Mounts) -> Any:
     if isinstance(value, SecretRef):
         reference = without_empty(name=value.secret, key=value.key, optional=value.optional or None)
@@ -132,15 +147,14 @@ def _entry(name: str, value: Any, mounts: Mounts) -> Any:
 
 def _resources(plan: UnitPlan) -> Manifest:
     requests = {"cpu": format_cores(plan.cores), "memory": format_bytes(plan.memory)}
+    gpus = {GPU_RESOURCE: str(plan.gpus)} if plan.gpus else {}
     if not isinstance(plan, GroupPlan):
         # No CPU limit unless asked for: one below a core would only slow its start.
         cores = {"cpu": format_cores(plan.cpu_limit)} if plan.cpu_limit else {}
-        return {"requests": requests, "limits": cores | {"memory": requests["memory"]}}
+        return {"requests": requests | gpus, "limits": cores | {"memory": requests["memory"]} | gpus}
     if plan.disk:
         requests[DISK_RESOURCE] = format_bytes(plan.disk)
-    if plan.shape.gpus:
-        requests[GPU_RESOURCE] = str(plan.shape.gpus)
-    return {"requests": requests, "limits": dict(requests)}
+    return {"requests": requests | gpus, "limits": requests | gpus}
 
 
 def toleration_manifest(toleration: Toleration) -> Manifest:

@@ -9,7 +9,11 @@ Manifest = dict[str, Any]
 
 # A Deployment's pods always restart, and a probe that kills would end long tasks.
 _DROPPED_FROM_POD = ("restartPolicy", "activeDeadlineSeconds", "hostname")
-_DROPPED_FROM_WORKER = ("command", "args", "livenessProbe", "startupProbe", "readinessProbe", "ports")
+_DROPPED_FROM_WORKER = (
+    *("command", "args", "livenessProbe", "startupProbe", "readinessProbe", "ports"),
+    # The entrypoint's probe writes to the default one.
+    "terminationMessagePath",
+)
 # What tells the items of a list apart.
 _IDENTITIES = {"env": "name", "volumes": "name", "volumeMounts": "mountPath", "imagePullSecrets": "name"}
 
@@ -24,9 +28,11 @@ def lay_over(template: PodTemplate, ours: Manifest) -> Manifest:
     # Ours come first, since `$(NAME)` in theirs can refer only to an earlier variable.
     own_names = {variable["name"] for variable in own_worker["env"]}
     env = [*own_worker["env"], *(one for one in worker.get("env", ()) if one["name"] not in own_names)]
+    start = {key: own_worker[key] for key in ("command", "args") if key in own_worker}
+    line = "args" if "args" in start else "command"
     # Not made literal: the template is Kubernetes' own text.
-    args = [*own_worker["args"], *template.options]
-    containers = [_merged(worker, own_worker) | {"env": env, "args": args}, *sidecars]
+    start[line] = [*start[line], *template.options]
+    containers = [_merged(worker, own_worker) | {"env": env} | start, *sidecars]
     metadata = {key: theirs["metadata"].get(key, {}) | ours["metadata"][key] for key in ours["metadata"]}
     spec = _merged(_without(theirs["spec"], _DROPPED_FROM_POD), ours["spec"])
     return {"metadata": metadata, "spec": spec | {"containers": containers}}
