@@ -3,8 +3,9 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 
+from daskstack.plan import ignored_settings
 from daskstack.plan.envelope import check_workers
 from daskstack.plan.findings import Finding, describe
 from daskstack.plan.gke import catalog
@@ -28,11 +29,14 @@ def check_controller(stack: StackPlan) -> Iterator[Finding]:
 
 def check_model(stack: StackPlan, name: str, model: ModelSpec) -> Iterator[Finding]:
     path = ("models", name, "scheduler") if model.scheduler.model_fields_set else ("scheduler",)
-    yield from _check_service(stack, stack.scheduler(name, model), path, "a scheduler")
+    scheduler = stack.scheduler(name, model)
+    yield from _check_service(stack, scheduler, path, "a scheduler")
     plans = []
     for group_name, group in stack.spec.groups_of(model).items():
         plans.append(stack.group(name, model, group_name, group, default=False))
         yield from check_group(stack, plans[-1], group)
+        yield from _check_beside_scheduler(stack, scheduler, plans[-1], path)
+        yield from ignored_settings.check_group(stack, model, plans[-1])
     yield from check_workers(name, plans)
 
 
@@ -94,12 +98,38 @@ def _per_node_fault(stack: StackPlan, group: GroupSpec, parts: int, pool: PoolPl
 def _check_service(stack: StackPlan, plan: UnitPlan, path: KeyPath, what: str) -> Iterator[Finding]:
     pool = stack.pools.get(plan.pool or "")
     if pool and (node := pool.node):
+        if plan.gpus and not node.gpu:
+            message = f"{what} runs on the pool {pool.name!r}, whose {node.machine.name} has no GPU."
+            yield Finding((*path, "gpus"), f"{message} Set its pool to one with GPUs, or remove this.")
+            return
         yield from _check_unit(plan, pool, node, path, what)
         if pool.spec.spot and path != ("controller",):
             message = f"{pool.name!r} is a spot pool, and a preempted scheduler loses every running job."
             yield Finding(
                 (*path, "pool"), f"{message} Remove this key to use the system pool.", refuses=False
             )
+
+
+def _check_beside_scheduler(
+    stack: StackPlan, scheduler: UnitPlan, group: GroupPlan, path: KeyPath
+) -> Iterator[Finding]:
+    """A scheduler holds its GPUs for as long as its workers want theirs."""
+    pool = stack.pools.get(scheduler.pool or "")
+    if not (scheduler.gpus and group.gpus and group.pool == scheduler.pool and pool and (node := pool.node)):
+        return
+    if not (node.holds(scheduler.size) and (per_node := node.holds(group.size))):
+        return
+    # A scheduler requests no disk, and `per_node` has counted the workers'.
+    amounts = zip(*map(astuple, (node.room, scheduler.size, replace(group.size, disk=0))), strict=True)
+    beside = min(per_node, *((whole - used) // each for whole, used, each in amounts if each))
+    workers = beside + per_node * (pool.spec.max_nodes - 1)
+    if workers < min(group.shape.max, per_node * pool.spec.max_nodes):
+        yield Finding(
+            (*path, "gpus"),
+            f"beside this scheduler, the pool {pool.name!r} holds {workers} of the {group.shape.max} workers "
+            f"of the group {group.shape.name!r}. Raise its max_nodes, or give the scheduler another pool.",
+            refuses=not workers,
+        )
 
 
 def _check_unit(plan: UnitPlan, pool: PoolPlan, node: Node, path: KeyPath, what: str) -> Iterator[Finding]:
