@@ -4,7 +4,14 @@ import re
 from dataclasses import replace
 from datetime import datetime
 
-from daskstack.controller.crashes import CRASH_LIMIT, HEALTHY_SECONDS, crash, exit_status
+from daskstack.controller.crashes import (
+    CRASH_LIMIT,
+    HEALTHY_SECONDS,
+    crash,
+    entrypoint_verdict,
+    exit_status,
+    suspect_entrypoint,
+)
 from daskstack.controller.kubernetes.api import Object
 from daskstack.protocol.constants import CONTAINER, ROLE_LABEL
 from daskstack.protocol.units import (
@@ -201,6 +208,33 @@ def _seconds_until_end(start: str | None, run: Object) -> float:
     return (ended - began).total_seconds()
 
 
+def _keeps_ending(container: Object, pod: Object) -> bool:
+    """Even with status 0. The kubelet may be slow to call that a crash loop."""
+    runs = [container.get(key, {}).get("terminated") for key in ("state", "lastState")]
+    return (
+        container["name"] == CONTAINER
+        and "deletionTimestamp" not in pod["metadata"]
+        and all(run and _seconds_until_end(run.get("startedAt"), run) <= HEALTHY_SECONDS for run in runs)
+        and _failed_starts(container, pod) >= CRASH_LIMIT
+    )
+
+
+def _keeps_entrypoint(pod: Object) -> bool:
+    containers = pod.get("spec", {}).get("containers", ())
+    return not any(one["name"] == CONTAINER and "command" in one for one in containers)
+
+
+def _may_be_entrypoint(container: Object, pod: Object) -> bool:
+    """Whether the image's own entrypoint is in use, and the container ended of its own accord."""
+    ended = _last_ending(container)
+    return (
+        container["name"] == CONTAINER
+        and _keeps_entrypoint(pod)
+        and ended.get("reason") != OUT_OF_MEMORY
+        and not exit_status(ended.get("exitCode", 0)).startswith("SIG")
+    )
+
+
 def _container_trouble(container: Object, pod: Object) -> Trouble | None:
     state = container.get("state", {})
     waiting = state.get("waiting", {})
@@ -208,13 +242,24 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
     ended = _last_ending(container)
     if "executable file not found" in message + ended.get("message", ""):
         advice = "this image lacks `dask` or `python` on its PATH. Install dask and distributed in it."
+        if not _keeps_entrypoint(pod):
+            advice += f" Or else `entrypoint` is at fault: {ended.get('message') or message}"
         return Trouble("fatal", "StartError", advice)
-    if reason == "CrashLoopBackOff" or state.get("terminated", {}).get("exitCode"):
+    # It holds while the container runs again, since the pod's image is the same.
+    if verdict := entrypoint_verdict(ended.get("message", "")):
+        return verdict
+    if (
+        reason == "CrashLoopBackOff"
+        or state.get("terminated", {}).get("exitCode")
+        or _keeps_ending(container, pod)
+    ):
         ending = exit_status(ended.get("exitCode", 0))
         if ended.get("reason") == OUT_OF_MEMORY:
             ending = "an out-of-memory kill"
         # With FallbackToLogsOnError, the message holds the container's last lines.
-        return crash(_failed_starts(container, pod), ending, ended.get("message", ""))
+        log = ended.get("message", "")
+        trouble = crash(_failed_starts(container, pod), ending, log)
+        return suspect_entrypoint(trouble, log) if _may_be_entrypoint(container, pod) else trouble
     if not reason or reason in _STARTING:
         return None
     refused = reason in _PULL_FAILURES and any(words in message.lower() for words in _REGISTRY_REFUSALS)
