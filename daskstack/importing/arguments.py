@@ -20,6 +20,7 @@ _PASSED_ON = (
     "--preload",
     "--worker-class",
 )
+_PROGRAM = re.compile(r"dask(-cuda-worker|-worker|-scheduler)?")
 _PROCESSES = "a worker is one process. Divide the group's cpu and memory, and raise its max"
 _REASONS = {
     "--nworkers": _PROCESSES,
@@ -33,6 +34,21 @@ class _Option:
     flag: str
     values: list[str]
     source: Value
+
+
+def carry_entrypoint(draft: Draft, command: list[Value], args: list[Value]) -> list[Value]:
+    """A container's `command` replaces its image's entrypoint. Returns the words from Dask's program on."""
+    words = [*command, *args]
+    texts = [word.text() for word in words]
+    # A program with a path may not be on the image's PATH until its entrypoint has run.
+    start = next((index for index, text in enumerate(texts) if _PROGRAM.fullmatch(text)), None)
+    if not command or start is None:
+        return words
+    launcher = texts[:start]
+    if launcher[-1:] == ["-m"] or any(map(VARIABLE_REFERENCE.search, launcher)):
+        return words
+    is_taken = draft.put("entrypoint", [text.replace("$$", "$") for text in launcher], command[0])
+    return words[start:] if is_taken else words
 
 
 def carry_command(draft: Draft, role: str, words: list[Value]) -> None:

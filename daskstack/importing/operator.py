@@ -2,7 +2,7 @@
 
 from daskstack.errors import suggest
 from daskstack.importing import pod_fields
-from daskstack.importing.arguments import carry_command
+from daskstack.importing.arguments import carry_command, carry_entrypoint
 from daskstack.importing.draft import Draft, ModelDraft, limit_to_replicas, valid_name
 from daskstack.importing.source import Value
 from daskstack.spec import GroupSpec
@@ -143,7 +143,9 @@ def _carry_container(draft: Draft, role: str, container: Value) -> None:
         pod_fields.carry_image(draft, image.text(), image)
     draft.copy_text("image_pull_policy", container["imagePullPolicy"])
     pod_fields.carry_resources(draft, container["resources"])
-    carry_command(draft, role, [*container["command"].items(), *container["args"].items()])
+    carry_command(
+        draft, role, carry_entrypoint(draft, container["command"].items(), container["args"].items())
+    )
     pod_fields.carry_env(draft, container["env"])
     for key in ("name", "ports"):
         container[key].take()
