@@ -103,6 +103,36 @@ def entrypoint_images() -> dict[str, Image]:
     return {"eval": image("eval", [], 'eval "$@"'), "tini": image("tini", ["tini", "-g", "--"], 'exec "$@"')}
 
 
+def program_images() -> dict[str, Image]:
+    """The default image under entrypoints that ignore their arguments, and two that are only slow.
+
+    The slow ones go on once the file /tmp/go exists.
+    """
+    base = model_image()
+    wait = "import os, sys, time\nwhile not os.path.exists('/tmp/go'):\n    time.sleep(0.2)\n"
+    programs = {
+        "exits": ("main.py", "print('Trained.')"),
+        "fails": ("main.py", "import argparse\nargparse.ArgumentParser().parse_args()"),
+        "serves": ("main.py", "import http.server as h\nh.test(h.SimpleHTTPRequestHandler, port=8080)"),
+        "slow-python": ("main.py", f"{wait}os.execvp(sys.argv[1], sys.argv[1:])"),
+        "slow-shell": ("main.sh", 'until [ -e /tmp/go ]; do sleep 1; done\nexec "$@"'),
+    }
+
+    def image(name: str, file: str, source: str) -> Image:
+        def fill(rootfs: Path) -> None:
+            (rootfs / "app").mkdir(parents=True)
+            (rootfs / "app" / file).write_text(f"{source}\n")
+
+        config = {
+            "Env": [f"PATH=/{_PREFIX}/bin:/bin", "LANG=C.UTF-8"],
+            "WorkingDir": "/app",
+            "Entrypoint": ["python" if file.endswith(".py") else "sh", file],
+        }
+        return _image(name, [str(base.archive), source], [f"{base.name}-{name}"], config, fill, base.archive)
+
+    return {name: image(name, *program) for name, program in programs.items()}
+
+
 def foreign_images() -> dict[str, Image]:
     """By Python, two images that differ from each other and from this environment in Python and Dask."""
     here = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -32,6 +32,7 @@ def prepare() -> Materials:
         host.install_missing_packages()
         images.foreign_images()  # built now, and loaded by the tests that use them
         images.entrypoint_images()
+        images.program_images()
         return Materials(
             programs=conda.programs("kubernetes", _CLUSTER_PROGRAMS),
             pause=images.pause_image(),
