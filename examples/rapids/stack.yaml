@@ -1,9 +1,9 @@
-# One RAPIDS worker. Copy this to stacks/rapids.yaml, run `daskstack up rapids`,
+# One RAPIDS worker, and a scheduler with a GPU. Copy this to stacks/rapids.yaml, run `daskstack up rapids`,
 # then `daskstack run rapids rapids check.py`.
 target: local  # on a machine with a GPU; or gke, with your own project
 gke: {project: acme-ml, location: us-central1-a}
 pools:
-  gpu: {machine: g2-standard-8, max_nodes: 1}
+  gpu: {machine: g2-standard-8, max_nodes: 2}
 groups:
   gpu:
     pool: gpu
@@ -16,4 +16,5 @@ groups:
 models:
   rapids:
     image: rapidsai/base:26.06-cuda13-py3.14
+    scheduler: {pool: gpu, gpus: 1, memory: 4Gi}
     local: {python: "3.12", packages: [dask-cuda, dask-cudf-cu13]}
