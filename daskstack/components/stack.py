@@ -57,8 +57,8 @@ class DaskStack(pulumi.ComponentResource):
         super().__init__("daskstack:index:DaskStack", name, None, opts)
         warn(self._plan.id, warnings, self)
 
-        release = Release(self._plan.id, pulumi.ResourceOptions(parent=self))
         self.cluster = self._build_pools(cluster) if spec.target == "gke" else None
+        release = Release(self._plan.id, pulumi.ResourceOptions(parent=self))
         # Every process needs a certificate, so a refused downgrade changes none.
         after_release = pulumi.ResourceOptions(parent=self, depends_on=[release])
         self.authority = Authority(self.plan.id, self.spec.certificates, after_release)

@@ -18,6 +18,8 @@ from daskstack.user_code.store import CodeStore
 
 
 def main(script: str, *arguments: str) -> None:
+    if constants.IMAGE_VARIABLE in os.environ:
+        Path(constants.TERMINATION_LOG).write_text(constants.JOB_STARTED)
     try:
         with tempfile.TemporaryDirectory(prefix="daskstack-job-", ignore_cleanup_errors=True) as scratch:
             code = _install_code(Path(scratch))
@@ -31,9 +33,10 @@ def main(script: str, *arguments: str) -> None:
 
 
 def _install_code(scratch: Path) -> Code:
-    if not (folder := os.environ.get(constants.JOB_CODE_VARIABLE)):
+    folder = os.environ.get(constants.JOB_CODE_VARIABLE)
+    if not (parts := folder and sorted(Path(folder).glob(f"{constants.JOB_CODE_PART}*"))):
         return NO_CODE
-    code = Code.from_archive(b"".join(part.read_bytes() for part in sorted(Path(folder).glob("code-*"))))
+    code = Code.from_archive(b"".join(part.read_bytes() for part in parts))
     store = CodeStore(scratch)
     store.add(code)
     store.choose(code.manifest.digest)

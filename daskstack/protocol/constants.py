@@ -37,6 +37,10 @@ VARIABLES_SUFFIX = "-env"
 CODE_ARCHIVE = "daskstack.zip"
 PRELOAD_SCRIPT = "daskstack_preload.py"
 CA_FILE, CERT_FILE, KEY_FILE = "ca.crt", "tls.crt", "tls.key"
+# Begins the names of the parts of a job's code, in the folder that JOB_CODE_VARIABLE names.
+JOB_CODE_PART = "code-"
+# What a job's launcher leaves as its termination message, to show that the entrypoint has run it.
+JOB_STARTED, TERMINATION_LOG = "daskstack started the job", "/dev/termination-log"
 HOOK_PID_FILE, HOOK_PIPE = "pid", "alive"
 
 # The Dask workers that one scheduler is tested with.

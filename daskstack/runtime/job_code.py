@@ -26,9 +26,7 @@ def code_for(
         say(
             f"not sending {names}: too large, and not imported so far. To choose, give `code` a list of paths"
         )
-    if code.manifest.is_empty and script is None:
-        return _image_code(outputs)
-    return code
+    return _image_code(outputs) if code.manifest.is_empty else code
 
 
 def _image_code(outputs: Outputs) -> Code:

@@ -1,5 +1,6 @@
 """Images whose ENTRYPOINT ignores its arguments or is only slow, and a scheduler with a GPU."""
 
+import functools
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -64,7 +65,14 @@ def attempts(stack):
                 client.submit(daskstack.on(group)(tasks.group), pure=False).result,
                 200,
             )
-        plans["run"] = (lambda: stack.cli("run", "dev", "serves", "script.py", check=False),)
+        for model in ("exits", "serves"):
+            plans[f"run {model}"] = (
+                functools.partial(stack.cli, check=False),
+                "run",
+                "dev",
+                model,
+                "script.py",
+            )
         yield {name: pool.submit(timed, name, *plan) for name, plan in plans.items()}
 
 
@@ -81,9 +89,11 @@ def test_tasks_that_wait_for_a_group_fail_with_the_key(attempts, group):
         attempts[f"group {group}"].result()
 
 
-def test_a_job_ends_with_the_key(attempts):
-    result = attempts["run"].result()
-    assert result.returncode and VERDICT in result.stdout
+@pytest.mark.parametrize("model", ["exits", "serves"])
+def test_a_job_ends_with_the_key(attempts, model):
+    result = attempts[f"run {model}"].result()
+    assert result.returncode and "`entrypoint: []`" in result.stderr
+    assert (VERDICT in result.stdout) == (model == "serves")
 
 
 def test_the_key_makes_the_image_work_and_its_words_stay_text(stack):

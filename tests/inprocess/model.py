@@ -93,7 +93,7 @@ class Model:
 
     def connect(self, **options):
         """A client, which is closed with the model if not before."""
-        client = daskstack.connect("dev", "model", outputs=self.outputs, **options)
+        client = daskstack.connect("dev", "model", outputs=self.outputs, code=False, **options)
         if not client.asynchronous:
             self._closing.callback(client.close)
         return client

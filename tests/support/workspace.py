@@ -103,7 +103,9 @@ class Workspace:
         return self._outputs
 
     def connect(self, model=None, **options):
-        return daskstack.connect(self.env, model, outputs=self.outputs, **{"timeout": 120} | options)
+        return daskstack.connect(
+            self.env, model, outputs=self.outputs, **{"timeout": 120, "code": False} | options
+        )
 
     def processes(self, unit=""):
         """The processes of this project's local stacks, or those whose instance's name holds `unit`."""

@@ -13,7 +13,7 @@ import pytest
 from daskstack.agent.controller_link import ControllerLink
 from daskstack.components import pki
 from daskstack.controller import rate_limits, scheduler_health, server
-from daskstack.controller.platform import Platform
+from daskstack.controller.platform import Platform, Template
 from daskstack.controller.server import ControllerServer
 from daskstack.errors import ConnectError
 from daskstack.loops import supervise
@@ -32,6 +32,7 @@ from daskstack.protocol.reports import UNRESPONSIVE, GroupReport, SchedulerRepor
 from daskstack.protocol.scheduler_controller import Attach, Demand, Ping, ScaleRequest, Supply
 from daskstack.protocol.units import Declaration, Ending, Instance, Shape, Unit
 from daskstack.runtime.transport.controller_client import ControllerClient
+from daskstack.runtime.transport.wake_wait import WakeWait
 
 DEMAND = Demand({}, frozenset(), False, SchedulerReport("scheduler", 0, {}))
 
@@ -57,6 +58,19 @@ class Recording(Platform):
 
     def units(self, model):
         return self.models.get(model, [])
+
+    def templates(self, model):
+        return [Template(unit.declaration, unit.revision, "model") for unit in self.units(model)]
+
+    async def hold(self, unit):
+        unit.is_held = True
+        self.on_change(unit.declaration.model)
+
+    async def release(self, unit):
+        unit.is_held = False
+
+    async def copy(self, model, generation):
+        raise OSError("exceeded quota")
 
     async def resize(self, unit, replicas, retire):
         unit.replicas = replicas
@@ -248,7 +262,7 @@ def test_a_scheduler_of_version_1_is_never_pinged_and_never_blamed(run, monkeypa
     async def scenario(port):
         scheduler = await port.attach(replace(DEMAND, report=SchedulerReport("scheduler", 1, {})))
         job = port.client("client", "client")
-        async with job.woken("mine", 60) as woken:
+        async with job.woken(Wake("mine"), WakeWait("dev", "mine", 60)) as woken:
             assert woken.process == "" and (await job.status()).models["mine"].state == "awake"
         assert port.platform.resized.empty()
         await port.stop()

@@ -44,7 +44,7 @@ class Cluster:
     async def start(self):
         await self.platform.start()
         self._watching = asyncio.create_task(self.platform.watch())
-        while len(self._streams) < 3:
+        while len(self._streams) < 4:
             await asyncio.sleep(0)
 
     def put(self, kind, item, event="MODIFIED"):

@@ -8,7 +8,7 @@ from daskstack.controller.kubernetes.pod_status import read_ending, read_pod
 from daskstack.errors import ConnectError, DaskStackError, StackNotUpError, printable
 from daskstack.operations.backend import JOB_GRACE_SECONDS, Job, Tell
 from daskstack.operations.kubernetes.namespace import Log, Namespace, through_outages
-from daskstack.plan.kubernetes.job import job_manifest, script_manifest
+from daskstack.plan.kubernetes.job import LARGEST_FILE, files_manifest, job_files, job_manifest
 from daskstack.plan.kubernetes.kinds import CONFIG_MAP, DEPLOYMENT, EVENT, JOB, POD
 from daskstack.plan.kubernetes.names import label_value
 from daskstack.protocol import constants
@@ -16,22 +16,34 @@ from daskstack.protocol.units import NODE_LOST, OUT_OF_MEMORY, UnitKind
 from daskstack.runtime.transport.controller_client import WAKE_SECONDS
 from daskstack.runtime.transport.kube_api import RefusedError
 
-_LARGEST_SCRIPT = 900_000
 _POLL_SECONDS = 0.25
 
 
 async def run(namespace: Namespace, env: str, job: Job, tell: Tell) -> int:
     script = job.script.read_bytes()
-    if len(script) > _LARGEST_SCRIPT:
-        raise DaskStackError(f"{job.script} is over {_LARGEST_SCRIPT:,} bytes. Put its bulk into the image.")
+    if len(script) > LARGEST_FILE:
+        raise DaskStackError(f"{job.script} is over {LARGEST_FILE:,} bytes. Move its bulk into a module.")
     labels = {constants.MODEL_LABEL: label_value(job.model), constants.ROLE_LABEL: UnitKind.SCHEDULER.value}
-    schedulers = await namespace.find(DEPLOYMENT, labels)
+    found = await namespace.find(DEPLOYMENT, labels)
+    schedulers = [one for one in found if constants.GENERATION_LABEL not in one["metadata"]["labels"]]
     if not schedulers:
         raise StackNotUpError(
             f"The namespace {namespace.name} has no model {job.model!r}. Run `daskstack up`."
         )
     name = f"{schedulers[0]['metadata']['name'].removesuffix('-scheduler')}-job-{secrets.token_hex(3)}"
-    manifest = job_manifest(schedulers[0], name, job.arguments, job.cores, job.memory, JOB_GRACE_SECONDS)
+    files = job_files(name, script, job.code.archive() if job.code.manifest.digest else b"")
+    manifest = job_manifest(
+        schedulers[0],
+        name,
+        job.arguments,
+        job.cores,
+        job.memory,
+        JOB_GRACE_SECONDS,
+        config_maps=list(files),
+        script_in_code=job.code.path_of(job.script) or "",
+    )
+    # An earlier release's launcher leaves no word that it has started.
+    leaves_word = constants.MODEL_REVISION_ANNOTATION in schedulers[0]["metadata"].get("annotations", {})
     must_be_deleted = True
     try:
         try:
@@ -39,7 +51,8 @@ async def run(namespace: Namespace, env: str, job: Job, tell: Tell) -> int:
         except RefusedError:
             must_be_deleted = False  # after any other error, the Job may exist
             raise
-        await namespace.call("POST", CONFIG_MAP, body=script_manifest(created, script))
+        for config_map, content in files.items():
+            await namespace.call("POST", CONFIG_MAP, body=files_manifest(created, config_map, content))
         merge = {"Content-Type": "application/merge-patch+json"}
         await namespace.call("PATCH", JOB, name, body={"spec": {"suspend": False}}, headers=merge)
         pod = await _started_pod(namespace, name, tell)
@@ -47,7 +60,7 @@ async def run(namespace: Namespace, env: str, job: Job, tell: Tell) -> int:
             must_be_deleted = False
             tell(f"Started the Job {name}. Follow it with `daskstack logs {env} {job.model} --follow`.")
             return 0
-        return await _follow(namespace, pod, tell)
+        return await _follow(namespace, pod, tell, leaves_word=leaves_word)
     finally:
         if must_be_deleted:
             await asyncio.shield(_delete(namespace, name, tell))
@@ -85,7 +98,7 @@ async def _started_pod(namespace: Namespace, job: str, tell: Tell) -> str:
     raise ConnectError(f"The job's pod did not start in {WAKE_SECONDS} s. {told}")
 
 
-async def _follow(namespace: Namespace, pod: str, tell: Tell) -> int:
+async def _follow(namespace: Namespace, pod: str, tell: Tell, *, leaves_word: bool) -> int:
     log = Log(namespace, pod)
     while True:
         # The status first, so that a log which broke off is read to its end.
@@ -99,6 +112,11 @@ async def _follow(namespace: Namespace, pod: str, tell: Tell) -> int:
             if container["name"] == constants.CONTAINER and (ended := container["state"].get("terminated")):
                 if ended.get("reason") == OUT_OF_MEMORY:
                     tell("The job ran out of memory. Give it more with --memory.")
+                elif leaves_word and ended.get("message") != constants.JOB_STARTED:
+                    raise ConnectError(
+                        f"The job ended with status {ended['exitCode']} before the script began. If the "
+                        "image's ENTRYPOINT runs a program of its own, set `entrypoint: []` beside the image."
+                    )
                 return int(ended["exitCode"])
         if status["phase"] == "Failed":
             raise ConnectError(

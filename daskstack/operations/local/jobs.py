@@ -29,7 +29,7 @@ async def run(folder: StackFolder, job: Job, tell: Tell) -> int:
     variables, scratch = inherited_variables() | recipe.environment, folder.scratch / name
     if job.code.manifest.digest:
         scratch.mkdir(parents=True)
-        (scratch / "code-0").write_bytes(job.code.archive())
+        (scratch / constants.JOB_CODE_PART).write_bytes(job.code.archive())
         variables[constants.JOB_CODE_VARIABLE] = str(scratch)
     # Recorded like the stack's other processes, so that `destroy` ends it too.
     process = Process.start(

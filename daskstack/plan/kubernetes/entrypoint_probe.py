@@ -6,7 +6,7 @@ processes that hold daskstack's arguments. Wherever it is in doubt, or lacks a t
 
 from typing import Any
 
-from daskstack.protocol.constants import CODE_ARCHIVE, HTTP_PORT
+from daskstack.protocol.constants import CODE_ARCHIVE, HTTP_PORT, TERMINATION_LOG
 
 # The controller knows the verdict by its first word.
 VERDICT = (
@@ -90,7 +90,7 @@ def probe() -> dict[str, Any]:
         SCRIPT.replace("$", "$$"),
         "check-entrypoint",
         VERDICT,
-        "/dev/termination-log",
+        TERMINATION_LOG,
     ]
     return {
         "exec": {"command": command},

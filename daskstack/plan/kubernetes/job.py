@@ -1,8 +1,8 @@
-"""The objects of `daskstack run`: a Job, and a ConfigMap with its script."""
+"""The objects of `daskstack run`: a Job, and ConfigMaps with its script and its code."""
 
 import base64
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from daskstack.plan.kubernetes import kinds, lost_nodes
 from daskstack.plan.kubernetes.pod_spec import CODE_FOLDER, Manifest, literal
@@ -14,10 +14,29 @@ _SCRIPT_FOLDER = "/opt/daskstack/job"
 _SCRIPT = "script.py"
 # Long enough to read the log of a detached job on the next working day.
 _KEPT_SECONDS = 3 * 86400
+# A ConfigMap holds 1 MiB.
+LARGEST_FILE = 900_000
+
+
+def job_files(name: str, script: bytes, archive: bytes) -> dict[str, dict[str, bytes]]:
+    """The content of the Job's ConfigMaps, by their names. The code's archive goes in parts."""
+    parts = (archive[start : start + LARGEST_FILE] for start in range(0, len(archive), LARGEST_FILE))
+    code = {
+        f"{name}-{number}": {f"{constants.JOB_CODE_PART}{number:03}": one} for number, one in enumerate(parts)
+    }
+    return {name: {_SCRIPT: script}} | code
 
 
 def job_manifest(
-    scheduler: Manifest, name: str, arguments: Sequence[str], cores: float, memory: int, grace_seconds: int
+    scheduler: Manifest,
+    name: str,
+    arguments: Sequence[str],
+    cores: float,
+    memory: int,
+    grace_seconds: int,
+    *,
+    config_maps: Sequence[str] = (),
+    script_in_code: str = "",
 ) -> Manifest:
     """The scheduler's own pod, with its image, variables, volumes and identity, but running the script."""
     template = copy.deepcopy(scheduler["spec"]["template"])
@@ -27,12 +46,15 @@ def job_manifest(
     # Nothing takes a job's place, so it gives its node as long to return as any pod does.
     hasty = lost_nodes.tolerations(UnitKind.SCHEDULER)
     pod["tolerations"] = [one for one in pod.get("tolerations", ()) if one not in hasty]
-    pod["volumes"].append({"name": "daskstack-job", "configMap": {"name": name}})
+    sources = [{"configMap": {"name": one}} for one in config_maps]
+    pod["volumes"].append({"name": "daskstack-job", "projected": {"sources": sources}})
     container = next(one for one in pod["containers"] if one["name"] == constants.CONTAINER)
     for unused in ("ports", "readinessProbe"):
         container.pop(unused, None)
     launcher = ["python", f"{CODE_FOLDER}/{constants.CODE_ARCHIVE}", "job", f"{_SCRIPT_FOLDER}/{_SCRIPT}"]
     container["args" if "args" in container else "command"] = [*launcher, *map(literal, arguments)]
+    variables = {constants.JOB_CODE_VARIABLE: _SCRIPT_FOLDER, constants.JOB_SCRIPT_VARIABLE: script_in_code}
+    container["env"] += [{"name": key, "value": literal(value)} for key, value in variables.items()]
     requests = {"cpu": format_cores(cores), "memory": format_bytes(memory)}
     limits = {"memory": requests["memory"]}
     # A quota that demands a CPU limit of the scheduler demands one of the job.
@@ -57,12 +79,12 @@ def job_manifest(
     }
 
 
-def script_manifest(job: Manifest, script: bytes) -> Manifest:
+def files_manifest(job: Manifest, name: str, files: Mapping[str, bytes]) -> Manifest:
     """`job` is the Job as the API server returned it."""
-    metadata = {key: job["metadata"][key] for key in ("name", "labels")}
+    owners = [_owner(job, kinds.JOB)]
     return {
-        "metadata": metadata | {"ownerReferences": [_owner(job, kinds.JOB)]},
-        "binaryData": {_SCRIPT: base64.b64encode(script).decode()},
+        "metadata": {"name": name, "labels": job["metadata"]["labels"], "ownerReferences": owners},
+        "binaryData": {file: base64.b64encode(content).decode() for file, content in files.items()},
     }
 
 

@@ -255,7 +255,7 @@ class Manifests:
 def _name_image(template: Manifest) -> None:
     """For the error that says which image lacks a module."""
     container = template["spec"]["containers"][0]
-    container["env"].append({"name": constants.IMAGE_VARIABLE, "value": container["image"]})
+    container["env"].append({"name": constants.IMAGE_VARIABLE, "value": container.get("image")})
 
 
 def _declared(declaration: Declaration, revision: Any) -> dict[str, str]:
