@@ -231,11 +231,11 @@ def test_an_api_outage_and_a_killed_controller_only_delay_scaling(stack, testbed
         scale_and_wait(client, 2)
 
 
-def test_a_new_worker_image_rolls_out_without_losing_a_value(stack, cluster, pods):
+def test_a_new_worker_image_waits_for_the_job_and_loses_no_value(stack, cluster, pods):
     with stack.connect("roll") as client:
         scale_and_wait(client, 2)
         old, values = pods("roll", "cpu"), client.scatter(list(range(50)))
         stack.file["models"]["roll"] = {"groups": {"cpu": {"image": cluster.image_v2}, "highmem": {}}}
         stack.up(stack.file)
-        until(lambda: not old & pods("roll", "cpu"), "the old pods to go")
-        assert client.gather(values) == list(range(50))
+        assert client.gather(values) == list(range(50)) and pods("roll", "cpu") == old
+    until(lambda: not old & pods("roll", "cpu"), "the old pods to go")

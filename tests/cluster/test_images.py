@@ -164,7 +164,7 @@ def test_a_new_tag_changes_only_its_model_whose_schedulers_never_overlap(stack, 
             "pods", "daskstack/role in (controller, scheduler),daskstack/model!=same,daskstack/model!=empty"
         ).keys()
 
-    with stack.connect("same"), stack.connect("meshed"), ThreadPoolExecutor() as pool:
+    with stack.connect("same") as job, stack.connect("meshed"), ThreadPoolExecutor() as pool:
         stack.write_stack(
             stack.file | {"models": stack.file["models"] | {"same": {"image": cluster.image_v2}}}
         )
@@ -173,7 +173,13 @@ def test_a_new_tag_changes_only_its_model_whose_schedulers_never_overlap(stack, 
             ("update", "dev-same-scheduler"),
         ]
         untouched, seen = others(), {scheduler_pods()}
-        updating = pool.submit(stack.up)
+        stack.up()
+        assert scheduler_pods() == (cluster.image,)
+        job.close()
+        until(
+            lambda: not any(one["outdated"] for one in tasks.status(stack)["same"]["generations"]), "its end"
+        )
+        updating = pool.submit(lambda: stack.connect("same", set_as_default=False).close())
         until(lambda: seen.add(scheduler_pods()) or (cluster.image_v2,) in seen, "the new scheduler")
         updating.result()
         assert seen - {()} == {(cluster.image,), (cluster.image_v2,)}

@@ -8,6 +8,7 @@ import yaml
 from daskstack.components import DaskStack
 from daskstack.plan import StackPlan
 from daskstack.plan.kubernetes.objects import render
+from daskstack.protocol.constants import MODEL_REVISION_ANNOTATION
 from daskstack.spec import StackSpec
 from tests.gke.stacks import stack
 from tests.support.gcp_recording import record
@@ -28,6 +29,12 @@ def test_it_equals_what_the_components_ask_for():
     recording = record(lambda: DaskStack("prod", FILE))
     asked = [inputs for token, _, inputs, _ in recording.asked if token.startswith("kubernetes:")]
     deployed = by_name(one for one in asked if one["kind"] not in ("Secret", "ConfigMap"))
+    # This one is a digest of the code too, which `render` leaves out.
+    revisions = [
+        one["metadata"].get("annotations", {}).pop(MODEL_REVISION_ANNOTATION, None)
+        for one in deployed.values()
+    ]
+    assert len(set(revisions) - {None}) == 2
     assert by_name(render(StackPlan("prod", "prod", StackSpec.model_validate(FILE)))) == deployed
 
 
