@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from daskstack.runtime.client import connect
     from daskstack.runtime.report import report
     from daskstack.runtime.routing import current_group, on
+    from daskstack.runtime.worker_cache import per_worker
 
 __version__ = "0.2.0"
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "current_group",
     "model",
     "on",
+    "per_worker",
     "report",
 ]
 
@@ -55,6 +57,7 @@ _LAZY = {
     "current_group": "daskstack.runtime.routing",
     "model": "daskstack.runtime.calls",
     "on": "daskstack.runtime.routing",
+    "per_worker": "daskstack.runtime.worker_cache",
     "report": "daskstack.runtime.report",
 }
 
