@@ -17,6 +17,7 @@ from daskstack.protocol.constants import GROUP_VARIABLE
 from daskstack.protocol.resources import read_amount, shown
 from daskstack.runtime import on_blocks
 from daskstack.runtime.dask_internals import patches
+from daskstack.runtime.fingerprints import is_named
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -69,6 +70,9 @@ class on:
         # Of two decorators, the outer one wins.
         target: Any = function.__wrapped__ if _is_our_wrapper(function) else function  # type: ignore[attr-defined]
 
+        if isinstance(target, type):
+            # A class that has its name already, as in on("gpu")(Model), is others' too and stays as it is.
+            return cast(F, Guarded(target, mark) if is_named(target) else _mark_class(target, mark))
         if _is_importable(target) and not inspect.iscoroutinefunction(target):
             # As in on("gpu")(numpy.sum). A closure would be pickled whole for every task.
             return cast(F, Guarded(target, mark))
@@ -93,6 +97,28 @@ class on:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         on_blocks.leave()
+
+
+def _mark_class(cls: Any, mark: Mark) -> Any:
+    """Routes the making of its instances, and so its actors. Subclasses inherit the mark."""
+    own_init, own_hook = vars(cls).get("__init__"), vars(cls).get("__init_subclass__")
+
+    def checked_init(self: Any, *args: Any, **kwargs: Any) -> None:
+        check_placement(getattr(type(self), ATTRIBUTE), type(self).__name__)
+        own_init(self, *args, **kwargs)
+
+    def pass_mark_on(subclass: Any, /, **options: Any) -> None:
+        hook = own_hook.__get__(None, subclass) if own_hook else super(cls, subclass).__init_subclass__
+        hook(**options)
+        # The scheduler looks only among a callable's own attributes.
+        setattr(subclass, ATTRIBUTE, getattr(subclass, ATTRIBUTE))
+
+    setattr(cls, ATTRIBUTE, mark)
+    cls.__init_subclass__ = classmethod(pass_mark_on)
+    # A class without its own may yet be given one, as by `dataclass`.
+    if own_init:
+        cls.__init__ = functools.wraps(own_init)(checked_init)
+    return cls
 
 
 def _is_importable(function: object) -> bool:
