@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import pkgutil
 import traceback
 import uuid
@@ -11,13 +12,16 @@ from distributed import Client, Future, Scheduler
 from distributed.comm.core import Comm
 from distributed.protocol.serialize import Serialized
 
+from daskstack.agent import missing_modules
 from daskstack.agent.dask_internals import scheduler_ops
 from daskstack.errors import RemoteError
 from daskstack.marks import Mark, Marked
 from daskstack.protocol import payload
 from daskstack.protocol.calls import Call, CallFailure, CallResult, Cancel, News
 from daskstack.protocol.client_scheduler import NEWS_TOPIC
-from daskstack.protocol.messages import Message, decode, encode
+from daskstack.protocol.constants import GROUP_VARIABLE
+from daskstack.protocol.jobs import OUTPUT_TOPIC, Output
+from daskstack.protocol.messages import Message, decode, encode, from_data
 
 # How long large arguments wait for a worker that is paused for memory. It is Dask's default for `scatter`.
 _SCATTER_SECONDS = 30
@@ -35,6 +39,7 @@ def invoke(name: str, arguments: bytes | memoryview) -> memoryview:
         args, kwargs = payload.decode(arguments)
         return payload.encode(pkgutil.resolve_name(name)(*args, **kwargs))
     except (Exception, SystemExit) as error:
+        missing_modules.explain(error, os.environ.get(GROUP_VARIABLE), "model")
         inside = error.__traceback__.tb_next if error.__traceback__ else None
         summary = traceback.format_exception_only(error)[-1].strip()
         raise _FailedError(summary, "".join(traceback.format_exception(type(error), error, inside))) from None
@@ -55,6 +60,7 @@ class Caller:
             scheduler.address, security=scheduler.security, asynchronous=True, set_as_default=False
         ) as client:
             client.subscribe_topic(NEWS_TOPIC, lambda event: self._send(News(event[1])))
+            client.subscribe_topic(OUTPUT_TOPIC, lambda event: self._show(from_data(Output, event[1])))
             try:
                 with contextlib.suppress(OSError):
                     while True:
@@ -112,6 +118,11 @@ class Caller:
             timeout=_SCATTER_SECONDS,
         )
         return future
+
+    async def _show(self, output: Output) -> None:
+        """The client awaits this before it hears of the task's result, so a call's lines come first."""
+        for _, text in output.lines:
+            await self._send(News(f"{output.group}: {text}"))
 
     async def _send(self, message: Message) -> None:
         async with self._writing:

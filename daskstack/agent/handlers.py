@@ -11,6 +11,7 @@ from daskstack.agent.clock import Clock
 from daskstack.agent.instances.drain_manager import DrainManager
 from daskstack.agent.instances.health import HealthMonitor
 from daskstack.agent.instances.registry import Registry
+from daskstack.agent.jobs.plugins import JobPlugins
 from daskstack.agent.scaling.autoscaler import Autoscaler
 from daskstack.agent.scaling.scale_requests import ScaleRequests
 from daskstack.agent.steps import Steps
@@ -47,6 +48,7 @@ class Handlers:
     health: HealthMonitor
     waits: WorkerWaits
     counters: TaskCounters
+    plugins: JobPlugins
     steps: Steps
     clock: Clock
     dashboard_host: str
@@ -62,6 +64,7 @@ class Handlers:
         self.scheduler.handlers[OpenCalls.OP] = self._open_calls
 
     async def _hello(self, request: Hello, comm: Comm) -> Welcome:
+        await self.plugins.settle()
         return Welcome(
             groups=self._groups(),
             http=f"{self.dashboard_host}:{self.scheduler.services['dashboard'].port}",

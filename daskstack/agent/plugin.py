@@ -6,9 +6,18 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
+from daskstack.agent import missing_modules
 from daskstack.agent.clock import Clock
 from daskstack.agent.controller_link import Link
-from daskstack.agent.dask_internals import deaths, patches, restrictions, scatter, scheduler_ops
+from daskstack.agent.dask_internals import (
+    deaths,
+    failures,
+    job_hooks,
+    patches,
+    restrictions,
+    scatter,
+    scheduler_ops,
+)
 from daskstack.agent.dask_internals.leak_cleanup import LeakCleanup
 from daskstack.agent.handlers import Handlers
 from daskstack.agent.instances.blame import Blame
@@ -16,6 +25,10 @@ from daskstack.agent.instances.drain_manager import DrainManager
 from daskstack.agent.instances.health import HealthMonitor
 from daskstack.agent.instances.record import State
 from daskstack.agent.instances.registry import Registry, introduction_of
+from daskstack.agent.jobs.output import OutputRelay
+from daskstack.agent.jobs.owners import Owners
+from daskstack.agent.jobs.plugin_failures import PluginFailures
+from daskstack.agent.jobs.plugins import JobPlugins
 from daskstack.agent.news import News
 from daskstack.agent.routing.rebalance import rebalance
 from daskstack.agent.routing.router import Router
@@ -61,6 +74,9 @@ class Agent(SchedulerPlugin):
             Blame(scheduler, self.registry, self._news.tell_incident),
             TaskCounters(),
         )
+        self._owners = Owners(scheduler)
+        self._output = OutputRelay(scheduler, self._owners, clock)
+        self._plugins = JobPlugins(scheduler, self._owners)
         self._idle = IdleTimer(clock())
         self._has_supply = asyncio.Event()
         self._routed_shapes: dict[str, Shape] = {}
@@ -78,6 +94,9 @@ class Agent(SchedulerPlugin):
         scheduler_ops.keep_refusing_work(scheduler, self._drains.is_draining)
         scheduler_ops.watch_withdrawals(scheduler, self._health.task_withdrawn)
         scatter.choose_scatter_workers(scheduler, waits.workers_for_scatter, self._drains.scatters)
+        job_hooks.watch_graphs(scheduler, self._owners.submitted)
+        failures.reword_graph_errors(missing_modules.explain_graph)
+        PluginFailures(scheduler, self._owners, self._plugins, self._news).register()
         Handlers(
             scheduler=scheduler,
             registry=registry,
@@ -87,6 +106,7 @@ class Agent(SchedulerPlugin):
             health=self._health,
             waits=waits,
             counters=self._counters,
+            plugins=self._plugins,
             steps=steps,
             clock=self._clock,
             dashboard_host=dashboard_host,
@@ -100,13 +120,15 @@ class Agent(SchedulerPlugin):
                 self._counters,
                 steps,
                 self._autoscaler.note_busy,
-                self._blame.forget,
+                self._output.task_ended,
+                self._task_forgotten,
             )
         )
         self._loops += [
             supervise("The link to the controller", lambda: self._link.run(self._take_supply)),
             supervise("The drains", self._drains.run),
             supervise("The cleanup of Dask's records", LeakCleanup(scheduler).run),
+            supervise("The watch on jobs' plugins", self._plugins.run),
         ]
         await self._has_supply.wait()
         self._loops.append(supervise("The scaling loop", lambda: steps.run(self._step, self._is_busy)))
@@ -134,14 +156,22 @@ class Agent(SchedulerPlugin):
         self.steps.request()
 
     def add_client(self, scheduler: Scheduler, client: str) -> None:
+        self._owners.client_joined(client)
         self._idle.note_use(self._clock())
         self.steps.request()
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self._requests.release(client)
         self._counters.release(client)
+        self._output.client_left(client)
+        self._owners.client_left(client)
+        self._plugins.end_finished_jobs()
         self._idle.note_use(self._clock())
         self.steps.request()
+
+    def _task_forgotten(self, key: Any) -> None:
+        self._blame.forget(key)
+        self._owners.forget(key)
 
     def _take_supply(self, supply: Supply) -> None:
         if own := scheduler_unit(supply.units):
@@ -186,6 +216,7 @@ class Agent(SchedulerPlugin):
         self._backpressure.release()
         rebalance(scheduler, self.registry, self._router)
         self._news.end_step()
+        self._output.step()
         await self._link.tell(self._demand(len(clients), now))
 
     def _demand(self, clients: int, now: float) -> Demand:

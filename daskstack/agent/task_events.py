@@ -23,11 +23,12 @@ class TaskEvents(SchedulerPlugin):
         counters: TaskCounters,
         steps: Steps,
         note_busy: Callable[[str | None], None],
+        on_ended: Callable[[Any], None],
         on_forgotten: Callable[[Any], None],
     ) -> None:
         self._scheduler, self._router, self._backpressure = scheduler, router, router.backpressure
         self._load, self._counters, self._steps = load, counters, steps
-        self._note_busy, self._on_forgotten = note_busy, on_forgotten
+        self._note_busy, self._on_ended, self._on_forgotten = note_busy, on_ended, on_forgotten
 
     def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Any], **kwargs: Any) -> None:
         submitted = list(map(scheduler.tasks.__getitem__, tasks))
@@ -44,6 +45,7 @@ class TaskEvents(SchedulerPlugin):
             group, spans = group_of(worker), kwargs.get("startstops") or ()
             seconds = sum(span["stop"] - span["start"] for span in spans if span["action"] == "compute")
             self._note_busy(group)
+            self._on_ended(key)
             self._counters.finished(task, group, seconds)
             if finish == "memory":
                 self._load.task_finished(task, seconds)

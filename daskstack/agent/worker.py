@@ -14,8 +14,12 @@ from distributed import Worker
 from distributed.comm.core import Comm
 from distributed.core import Status
 
+from daskstack.agent import missing_modules
 from daskstack.agent.clock import Clock, steady_clock
-from daskstack.agent.dask_internals import execution, leak_cleanup, server_ops
+from daskstack.agent.dask_internals import execution, failures, leak_cleanup, server_ops
+from daskstack.agent.dask_internals.execution import Execute, Key, Outcome
+from daskstack.agent.jobs import capture
+from daskstack.agent.jobs.worker_plugins import WorkerPlugins
 from daskstack.agent.process_exit import exit_now, on_sigterm, start_over
 from daskstack.agent.task_guard import TaskGuard
 from daskstack.loops import Backoff, supervise
@@ -55,6 +59,10 @@ class WorkerAgent:
     ) -> None:
         self._worker, self._grace_seconds, self._end = worker, grace_seconds, end
         self._stopping: asyncio.Task[None] | None = None
+        self._group = introduction.group
+        capture.Capture(worker, clock)
+        WorkerPlugins(worker, introduction.group)
+        execution.around_tasks(worker, self._explain_missing_module)
         self._guard = TaskGuard(worker, clock, self._report)
         self._is_draining = self._is_expired = False
         # None while a report is under way, since the scheduler may or may not have it.
@@ -84,6 +92,13 @@ class WorkerAgent:
     def expire(self) -> None:
         """Have the scheduler empty this worker, and then restart it."""
         self._is_expired = True
+
+    async def _explain_missing_module(self, key: Key, execute: Execute) -> Outcome:
+        outcome = await execute()
+        failures.reword_task_error(
+            outcome, ModuleNotFoundError, lambda error: missing_modules.explain(error, self._group)
+        )
+        return outcome
 
     async def _watch(self) -> None:
         while self._worker.status not in (Status.closing, Status.closed, Status.failed):
@@ -151,6 +166,8 @@ async def setup(worker: Worker) -> None:
         version=VERSION,
     )
     agent = WorkerAgent(worker, introduction, float(variables[constants.DRAIN_VARIABLE]), exit_now)
+    capture.install()
+    failures.fail_unloadable_tasks()
     follow_certificate(Path(variables[constants.TLS_VARIABLE]), server_ops.tls_contexts(worker))
     # A nanny passes a SIGTERM on as `Stop`. It sends the signal itself only to end a worker at once.
     if not worker.nanny:

@@ -79,7 +79,7 @@ class CallFailure(Message):
 
 @dataclass(frozen=True)
 class News(Message):
-    """Why calls wait."""
+    """Why calls wait, or a line that one has printed."""
 
     OP = "news"
     news: str

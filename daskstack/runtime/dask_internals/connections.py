@@ -1,0 +1,16 @@
+"""Lets a scheduler tell which client a request comes from."""
+
+from distributed import Client
+
+from daskstack.protocol.jobs import CLIENT_LABEL
+
+
+def label_connections(client: Client) -> None:
+    """Dask's requests to register a plugin do not name their client, but a handshake can."""
+    pool = client.rpc
+    if "handshake_overrides" in pool.connection_args:
+        return
+    pool.connection_args = {**pool.connection_args, "handshake_overrides": {CLIENT_LABEL: client.id}}
+    # The pool replaces these when it next needs one.
+    for comm in [comm for idle in pool.available.values() for comm in idle]:
+        comm.abort()
