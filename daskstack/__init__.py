@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from daskstack.errors import (
+    CodeError,
     ConnectError,
     DaskStackError,
     EnvironmentMismatchError,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "CodeError",
     "ConnectError",
     "DaskStackError",
     "EnvironmentMismatchError",

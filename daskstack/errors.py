@@ -61,6 +61,10 @@ class ConnectError(DaskStackError):
     """The stack is deployed, but its controller or scheduler cannot be reached."""
 
 
+class CodeError(DaskStackError):
+    """The user's own modules cannot be sent or unpacked."""
+
+
 class RoutingError(DaskStackError):
     """A task asks for something that no worker group of the model offers."""
 

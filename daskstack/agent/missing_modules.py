@@ -2,9 +2,8 @@
 
 import os
 
-from daskstack.protocol.constants import MODEL_VARIABLE
+from daskstack.protocol.constants import IMAGE_VARIABLE, MODEL_VARIABLE
 
-IMAGE_VARIABLE = "DASKSTACK_IMAGE"
 _ADVICE = "If it is your own module, name it with"
 
 

@@ -33,7 +33,7 @@ from daskstack.agent.news import News
 from daskstack.agent.routing.rebalance import rebalance
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.autoscaler import Autoscaler
-from daskstack.agent.scaling.idle import IdleTimer
+from daskstack.agent.scaling.idle import IdleTimer, users_clients
 from daskstack.agent.scaling.scale_requests import ScaleRequests
 from daskstack.agent.scaling.task_load import LoadReader
 from daskstack.agent.steps import Steps
@@ -49,8 +49,6 @@ from daskstack.protocol.units import Shape, scheduler_unit
 
 # An `up` that renames a group removes the old one and adds the new one within this time.
 REDEPLOY_SECONDS = 10
-# Dask lists these among its clients, though no user's process is behind them.
-_INTERNAL_CLIENTS = ("fire-and-forget", "published-", "Client-worker-", "queue-", "variable-")
 
 
 class Agent(SchedulerPlugin):
@@ -207,7 +205,7 @@ class Agent(SchedulerPlugin):
         if self._shapes_changed_at is not None and now - self._shapes_changed_at > REDEPLOY_SECONDS:
             self._shapes_changed_at = None
             self._router.refuse_impossible()
-        clients = [name for name in scheduler.clients if not name.startswith(_INTERNAL_CLIENTS)]
+        clients = users_clients(scheduler.clients)
         busy_clients = [name for name in clients if scheduler.clients[name].wants_what]
         self._requests.expire(now)
         self._drains.follow_pods()

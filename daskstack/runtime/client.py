@@ -22,6 +22,7 @@ from daskstack.protocol.tls import Credentials
 from daskstack.runtime import task_output
 from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
+from daskstack.runtime.dask_internals.connections import label_connections
 from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
 from daskstack.runtime.job_code import EditWatch, code_for
 from daskstack.runtime.news import say
@@ -139,6 +140,7 @@ class StackClient(HookedClient):
     @contextlib.asynccontextmanager
     async def _connecting(self) -> AsyncIterator[str]:
         try:
+            label_connections(self)
             await self.rpc.start()
             async with self._membership.joined(self.rpc, self._wake_seconds) as scheduler:
                 address = scheduler.address

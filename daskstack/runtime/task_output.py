@@ -10,14 +10,12 @@ from distributed import Client
 from daskstack.errors import printable
 from daskstack.protocol.jobs import OUTPUT_TOPIC, STDOUT, Output
 from daskstack.protocol.messages import from_data
-from daskstack.runtime.dask_internals.connections import label_connections
 
 SETTING = "daskstack.task-output"
 
 
 def follow(client: Client) -> None:
     """Call it on the client's loop, after each connection to a scheduler."""
-    label_connections(client)
     if dask.config.get(SETTING, True):
         # In a client's own context, Jupyter would print under the cell that connected.
         client.subscribe_topic(

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from daskstack.errors import CodeError
 from daskstack.protocol.messages import from_data, to_data
 from daskstack.user_code import limits
-from daskstack.user_code.errors import CodeError
 from daskstack.user_code.manifest import FORMAT, Manifest, content_hash
 
 # Dotfiles are never sent, so no user's file has this name.

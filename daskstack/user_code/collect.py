@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from daskstack.errors import CodeError
 from daskstack.user_code import places
 from daskstack.user_code.code import NO_CODE, Code
-from daskstack.user_code.errors import CodeError
 from daskstack.user_code.exclusions import is_excluded, is_secret
 from daskstack.user_code.manifest import Manifest, content_hash
 from daskstack.user_code.mentions import Mentions

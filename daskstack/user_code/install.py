@@ -6,9 +6,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from daskstack.errors import CodeError
 from daskstack.user_code import limits, overlay, places
 from daskstack.user_code.code import MANIFEST_FILE, Code
-from daskstack.user_code.errors import CodeError
 from daskstack.user_code.image import Image, can_change, is_package, locate
 from daskstack.user_code.manifest import EXTENSION_SUFFIXES, MODULE_SUFFIXES, Manifest, content_hash
 

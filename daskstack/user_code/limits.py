@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Mapping
 
-from daskstack.user_code.errors import CodeError
+from daskstack.errors import CodeError
 
 MOST_BYTES = 32 * 2**20
 MOST_FILES = 10_000

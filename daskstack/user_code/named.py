@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from daskstack.errors import CodeError
 from daskstack.user_code import gitignore, places
-from daskstack.user_code.errors import CodeError
 from daskstack.user_code.exclusions import is_environment, is_excluded
 from daskstack.user_code.manifest import MODULE_SUFFIXES, import_name
 from daskstack.user_code.mentions import Mentions

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from daskstack.user_code.errors import CodeError
+from daskstack.errors import CodeError
 from daskstack.user_code.selection import Selection
 
 

@@ -60,7 +60,7 @@ def test_a_scheduler_on_a_dask_without_a_part_exits_and_says_which():
     options = ["--host=127.0.0.1", "--port=0", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     result = subprocess.run(
         [sys.executable, "-c", program, *options, f"--preload={package}/agent/preload.py"],
-        env=os.environ | {"DASKSTACK_CODE": str(package.parent)},
+        env=os.environ | {"DASKSTACK_CODE": str(package.parent), "DASKSTACK_INSTANCE": "contract"},
         capture_output=True,
         text=True,
         timeout=120,

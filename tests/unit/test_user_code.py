@@ -14,11 +14,11 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import daskstack
+from daskstack.errors import CodeError
 from daskstack.protocol.messages import from_data, to_data
 from daskstack.user_code import limits
 from daskstack.user_code.code import MANIFEST_FILE, NO_CODE, Code
 from daskstack.user_code.collect import collect, collect_folder
-from daskstack.user_code.errors import CodeError
 from daskstack.user_code.manifest import Manifest, content_hash
 
 KEY = (

@@ -8,9 +8,9 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 
+from daskstack.errors import CodeError
 from daskstack.user_code import image as image_module
 from daskstack.user_code.collect import collect_folder
-from daskstack.user_code.errors import CodeError
 from daskstack.user_code.install import image_has, lacking, unpack
 from tests.unit.test_user_code import KEY, environment, machine, write  # noqa: F401
 

@@ -58,6 +58,7 @@ PARTS = {
         "distributed.worker_state_machine:ExecuteFailureEvent.from_exception",
         "distributed.worker_state_machine:FreeKeysEvent",
         "distributed.worker_state_machine:RescheduleEvent",
+        "._register_with_scheduler",
         ".active_threads",
         ".active_threads_lock",
         ".batched_send",

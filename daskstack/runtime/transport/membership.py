@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from daskstack.errors import ConnectError
+from daskstack.errors import CodeError, ConnectError
 from daskstack.loops import Backoff
 from daskstack.protocol import constants, rpc
 from daskstack.protocol.client_controller import Wake
@@ -17,7 +17,6 @@ from daskstack.runtime.news import say
 from daskstack.runtime.transport.controller_client import ControllerClient, Woken
 from daskstack.runtime.transport.wake_wait import WakeWait
 from daskstack.user_code.code import Code
-from daskstack.user_code.errors import CodeError
 
 # For each request, of which one may carry 32 MiB through a tunnel.
 _ANSWER_SECONDS = 300
