@@ -9,8 +9,17 @@ import subprocess
 import sys
 from importlib import import_module
 
-ON_THIS_MACHINE = ("validate", "routing", "backpressure", "calls", "scale")
-ON_THE_TEST_CLUSTER = ("start", "stages", "operator", "fleet", "controller_scale", "deploy", "preview")
+ON_THIS_MACHINE = ("validate", "routing", "backpressure", "calls", "edits", "scale")
+ON_THE_TEST_CLUSTER = (
+    "start",
+    "cluster_edits",
+    "stages",
+    "operator",
+    "fleet",
+    "controller_scale",
+    "deploy",
+    "preview",
+)
 ONLY_WHEN_NAMED = ("soak",)
 EVERY = ON_THIS_MACHINE + ON_THE_TEST_CLUSTER + ONLY_WHEN_NAMED
 

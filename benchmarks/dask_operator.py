@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,9 @@ from distributed import Client
 from kr8s.objects import new_class
 
 from benchmarks.floor import SCHEDULER, placement, size
+from benchmarks.harness import environment_with
 from benchmarks.sides import LANES, Side
 from daskstack.spec.quantities import parse_bytes
-from tests.testbed import cache
 from tests.testbed.images import client_pins
 
 REQUIREMENT = "dask-kubernetes==2026.3.0"
@@ -35,15 +34,7 @@ json.dump([make_cluster_spec(**arguments) for arguments in json.load(sys.stdin)]
 
 def environment() -> Path:
     """With the image's Dask, since its controller calls schedulers. Must first be built outside a bed."""
-    requirements = [REQUIREMENT, *client_pins()]
-
-    def build(folder: Path) -> None:
-        uv = [sys.executable, "-m", "uv", "--quiet"]
-        subprocess.run([*uv, "venv", "--no-project", "--python", sys.executable, folder], check=True)
-        install = ["pip", "install", "--compile-bytecode", "--python", str(folder)]
-        subprocess.run([*uv, *install, *requirements], check=True)
-
-    return Path(cache.ensure(cache.entry("operator", [sys.base_prefix, requirements]), build))
+    return environment_with("operator", [REQUIREMENT, *client_pins()])
 
 
 class OperatorSide(Side):

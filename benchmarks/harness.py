@@ -4,6 +4,8 @@ import contextlib
 import logging
 import secrets
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +16,7 @@ import psutil
 
 from tests.support.cluster import Cluster
 from tests.support.workspace import Workspace
+from tests.testbed import cache
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -57,6 +60,18 @@ def deployed(stack: dict[str, Any]) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as folder, Workspace(Path(folder) / "project") as workspace:
         workspace.up(stack)
         yield workspace
+
+
+def environment_with(name: str, requirements: Sequence[str]) -> Path:
+    """A cached virtual environment for a baseline."""
+
+    def build(folder: Path) -> None:
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--no-project", "--python", sys.executable, folder], check=True)
+        install = ["pip", "install", "--compile-bytecode", "--python", str(folder)]
+        subprocess.run([*uv, *install, *requirements], check=True)
+
+    return Path(cache.ensure(cache.entry(name, [sys.base_prefix, requirements]), build))
 
 
 def cluster_and_namespace() -> tuple[Any, str]:
