@@ -32,19 +32,27 @@ print(ray.get(ray.remote(core.version).remote()))
 """
 _CONNECTS = """
 import json, sys, time
-from daskstack import connect
+import daskstack
 
-def milliseconds():
+began = time.perf_counter()
+connect = daskstack.connect  # imports Dask
+loaded = time.perf_counter() - began
+
+def seconds():
     began = time.perf_counter()
     with connect("dev", sys.argv[1], code=sys.argv[1] == "bench"):
-        return 1000 * (time.perf_counter() - began)
+        return time.perf_counter() - began
 
-print(json.dumps([milliseconds(), milliseconds()]))
+first = seconds()
+print(json.dumps([1000 * one for one in (loaded + first, first, seconds())]))
 """
+_CONNECT_CASES = ("A script's connect", "The same, with Dask imported before", "A second connect")
 
 
 def main() -> None:
     ray = environment_with("ray", [RAY])
+    # Ray is installed with its bytecode, and an editable daskstack must write its own.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     file = {"groups": {"cpu": {"min": 1, "max": 1}}, "models": {"bench": {}, "plain": {}}}
     with tempfile.TemporaryDirectory() as folder, deployed(file) as stack:
         project, ours = Project(Path(folder)), variables_for(stack)
@@ -80,9 +88,9 @@ def _connects(project: Project, variables: dict[str, str]) -> None:
         )
 
     runs = [(connects("bench"), connects("plain")) for _ in range(CONNECT_RUNS + 1)][1:]
-    for index, which in enumerate(("first", "second")):
+    for index, which in enumerate(_CONNECT_CASES):
         with_code, without = ([run[side][index] for run in runs] for side in (0, 1))
-        title = f"A process's {which} connect, {FILES} unchanged files"
+        title = f"{which}, {FILES} unchanged files"
         compare(title, with_code, "code=False", without, unit="ms", at_most=1.1)
 
 

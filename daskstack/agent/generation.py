@@ -26,7 +26,7 @@ from daskstack.protocol.scheduler_worker import INTRODUCTION
 from daskstack.user_code.code import Code
 from daskstack.user_code.install import image_has, lacking
 from daskstack.user_code.manifest import Manifest
-from daskstack.user_code.store import CodeStore, is_image_mutable, own_code
+from daskstack.user_code.store import CodeStore, is_image_mutable
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -53,7 +53,7 @@ class Generation:
         self._scheduler, self._link, self._store = scheduler, link, store
         self._clock, self._start_over = clock, start_over
         self.on_change: Callable[[], None] = lambda: None
-        self._code = own_code()
+        self._manifest = store.manifest()
         # Each `Join.code` that has turned out to be this code.
         self._names: deque[str] = deque(maxlen=_NAMES_KEPT)
         # The connections on which jobs have joined.
@@ -77,7 +77,7 @@ class Generation:
         await self._link.run(take)
 
     async def tell(self, demand: Demand) -> None:
-        is_used, codes = self._is_used(), [self._code.manifest.digest, *self._names]
+        is_used, codes = self._is_used(), [self._manifest.digest, *self._names]
         await self._link.tell(replace(demand, idle=demand.idle and not is_used, is_used=is_used, codes=codes))
 
     def _take_supply(self, supply: Supply) -> None:
@@ -97,17 +97,17 @@ class Generation:
         return is_used
 
     async def _join(self, request: Join, comm: Comm) -> JoinState:
-        if request.code not in (self._code.manifest.digest, *self._names):
+        if request.code not in (self._manifest.digest, *self._names):
             if request.code and request.manifest is None:
                 return "needs-manifest"
             manifest = from_data(Manifest, request.manifest) if request.code else Manifest()
             if bool(manifest.borrowed) and await asyncio.to_thread(lacking, manifest):
                 return "lacks-files"
-            if not manifest.matches(self._code.manifest) and await self._is_in_image(manifest):
+            if not manifest.matches(self._manifest) and await self._is_in_image(manifest):
                 manifest = Manifest()
-            if self._is_used() and not manifest.matches(self._code.manifest):
+            if self._is_used() and not manifest.matches(self._manifest):
                 await asyncio.sleep(_PARTING_SECONDS)
-            if not manifest.matches(self._code.manifest) and (refusal := self._change(manifest, request)):
+            if not manifest.matches(self._manifest) and (refusal := self._change(manifest, request)):
                 return refusal
             self._names.append(request.code)
         if self._is_restarting:
@@ -136,9 +136,9 @@ class Generation:
             self._store.add(Code.from_archive(bytes(request.archive)))
         logger.info("Taking up %s", f"the code {digest}" if digest else "the image's own code")
         is_clean = self._store.choose(digest) and not self._has_served and not self._scheduler.workers
-        self._code = own_code()
-        self._names.clear()
         if is_clean:
+            self._manifest = self._store.manifest()
+            self._names.clear()
             return None
         # The workers lose their scheduler, and so start over at the same time.
         self._is_restarting = True
@@ -146,14 +146,15 @@ class Generation:
         return "restarting"
 
     async def _give_code(self, request: GetCode, comm: Comm) -> CurrentCode:
-        digest = self._code.manifest.digest
-        is_needed = digest and digest not in request.stored
+        digest = self._store.active
+        if not digest or digest in request.stored:
+            return CurrentCode(digest)
         # As a frame of its own, so that a thousand workers at once share one copy.
-        return CurrentCode(digest, to_serialize(self._code.archive()) if is_needed else None)
+        return CurrentCode(digest, to_serialize(self._store.archive()))
 
     def _has_this_code(self, extra: Mapping[str, Any]) -> bool:
         """A worker that somebody started by hand is their own business."""
         is_ours = INTRODUCTION in extra
         return not is_ours or (
-            not self._is_restarting and extra.get(WORKERS_CODE, "") == self._code.manifest.digest
+            not self._is_restarting and extra.get(WORKERS_CODE, "") == self._manifest.digest
         )

@@ -6,7 +6,6 @@ from pathlib import Path
 from distributed import Scheduler
 from tornado.web import RequestHandler
 
-from daskstack.agent import instance_code
 from daskstack.agent.clock import steady_clock
 from daskstack.agent.controller_link import ControllerLink
 from daskstack.agent.dask_internals.server_ops import tls_contexts
@@ -15,6 +14,7 @@ from daskstack.agent.plugin import Agent
 from daskstack.agent.process_exit import start_over
 from daskstack.protocol import constants
 from daskstack.protocol.tls import Credentials, follow_certificate
+from daskstack.user_code.store import CodeStore
 
 
 class Ready(RequestHandler):
@@ -22,7 +22,7 @@ class Ready(RequestHandler):
         self.write("ready")
 
 
-async def setup(scheduler: Scheduler) -> None:
+async def setup(scheduler: Scheduler, store: CodeStore) -> None:
     variables = os.environ
     tls_folder = Path(variables[constants.TLS_VARIABLE])
     context = Credentials.read(tls_folder).context()
@@ -33,7 +33,7 @@ async def setup(scheduler: Scheduler) -> None:
         variables[constants.MODEL_VARIABLE],
         variables.get(constants.GENERATION_VARIABLE, ""),
     )
-    generation = Generation(scheduler, link, instance_code.store(), steady_clock, start_over)
+    generation = Generation(scheduler, link, store, steady_clock, start_over)
     agent = Agent(scheduler, generation, steady_clock, variables[constants.INSTANCE_VARIABLE])
     generation.on_change = agent.steps.request
     await agent.begin(dashboard_host=variables["DASK_SCHEDULER_ADDRESS"].rpartition(":")[0])

@@ -62,8 +62,10 @@ def _write(code: Code, folder: Path, is_mutable: bool) -> None:
     same = _left_to_image(entries, manifest, is_mutable)
     for top, (paths, copies) in entries.items():
         if top not in same:
+            for parent in {os.path.dirname(path.rstrip("/")) for path in paths}:
+                (folder / parent).mkdir(parents=True, exist_ok=True)
             for path in paths:
-                _write_file(code, path, folder / path, locate(copies, path))
+                _write_file(code, path, f"{folder}/{path.rstrip('/')}", copies)
             _lay_over(copies, folder / top, manifest)
         roots |= dict.fromkeys(copy.parent for copy in copies)
     if entries.keys() - same:
@@ -94,17 +96,18 @@ def _is_module(path: str) -> bool:
     return path.endswith(MODULE_SUFFIXES)
 
 
-def _write_file(code: Code, path: str, target: Path, own: Path | None) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if own and path.endswith(EXTENSION_SUFFIXES):
-        # The client's was built for the client's machine.
-        if not os.path.lexists(link := target.with_name(own.name)):
+def _write_file(code: Code, path: str, target: str, copies: list[Path]) -> None:
+    # An extension of the client's was built for the client's machine.
+    is_extension = path.endswith(EXTENSION_SUFFIXES)
+    if (is_extension or path not in code.contents) and (own := locate(copies, path)):
+        link = Path(target).with_name(own.name) if is_extension else Path(target)
+        if not os.path.lexists(link):
             link.symlink_to(own)
     elif path in code.contents:
-        target.write_bytes(code.contents[path])
-        target.chmod(0o755 if path in code.manifest.executable else 0o644)
-    elif own:
-        target.symlink_to(own)
+        with open(target, "wb") as file:
+            file.write(code.contents[path])
+        if path in code.manifest.executable:
+            os.chmod(target, 0o755)
 
 
 def _lay_over(copies: list[Path], target: Path, manifest: Manifest) -> None:

@@ -1,15 +1,20 @@
 """The versions of users' code that one instance has, and the one that its processes import."""
 
+import functools
 import importlib
+import json
 import os
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 from daskstack.host.files import write_private
 from daskstack.protocol.constants import IMAGE_VARIABLE, USER_CODE_VARIABLE
-from daskstack.user_code.code import NO_CODE, Code
+from daskstack.protocol.messages import from_data
+from daskstack.user_code.code import MANIFEST_FILE, NO_CODE, Code
 from daskstack.user_code.install import unpack
+from daskstack.user_code.manifest import Manifest
 
 # So that going back and forth between a few versions sends nothing.
 _KEPT = 4
@@ -24,6 +29,11 @@ def own_code() -> Code:
     """In a task or under `daskstack run`, the code that this process was given."""
     archive = os.environ.get(USER_CODE_VARIABLE)
     return Code.from_archive(Path(archive).read_bytes()) if archive else NO_CODE
+
+
+@functools.lru_cache(maxsize=1)
+def _read(archive: Path) -> bytes:
+    return archive.read_bytes()
 
 
 class CodeStore:
@@ -42,8 +52,16 @@ class CodeStore:
         """From the one that was used longest ago."""
         return [path.stem for path in sorted(self._folder.glob("*.zip"), key=os.path.getmtime)]
 
-    def archive(self, digest: str) -> bytes:
-        return self._archive(digest).read_bytes()
+    def archive(self) -> bytes:
+        """Of the active version, which is not the image's."""
+        return _read(self._archive(self.active))
+
+    def manifest(self) -> Manifest:
+        """Of the active version."""
+        if not self.active:
+            return Manifest()
+        with zipfile.ZipFile(self._archive(self.active)) as archive:
+            return from_data(Manifest, json.loads(archive.read(MANIFEST_FILE)))
 
     def add(self, code: Code) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,12 +2,8 @@
 
 import functools
 import logging
-import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
-import dask.config
 from distributed import Nanny, Worker
 
 from daskstack.agent.dask_internals import joining
@@ -15,38 +11,31 @@ from daskstack.agent.process_exit import exit_now, start_over
 from daskstack.loops import Backoff
 from daskstack.protocol import rpc
 from daskstack.protocol.code import WORKERS_CODE, GetCode
-from daskstack.protocol.constants import INSTANCE_VARIABLE
 from daskstack.user_code.code import Code
 from daskstack.user_code.store import CodeStore
 
 logger = logging.getLogger("distributed.daskstack")
 
 
-@functools.cache
-def store() -> CodeStore:
-    scratch = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-    return CodeStore(Path(scratch).absolute() / f"daskstack-code-{os.environ[INSTANCE_VARIABLE]}")
-
-
-async def setup(server: Worker | Nanny) -> None:
+async def setup(server: Worker | Nanny, store: CodeStore) -> None:
     if isinstance(server, Nanny):
         # Its worker's preloads may import the user's modules, and that process cannot start over by itself.
-        await _take_code(server, start_over)
+        await _take_code(server, store, start_over)
     else:
-        take_code = functools.partial(_take_code, server, exit_now if server.nanny else start_over)
-        joining.before_joining(server, take_code, WORKERS_CODE, lambda: store().active)
+        take_code = functools.partial(_take_code, server, store, exit_now if server.nanny else start_over)
+        joining.before_joining(server, take_code, WORKERS_CODE, lambda: store.active)
 
 
-async def _take_code(server: Worker | Nanny, restart: Callable[[], object]) -> None:
+async def _take_code(server: Worker | Nanny, store: CodeStore, restart: Callable[[], object]) -> None:
     backoff = Backoff(0.05, 1)
     while True:
         try:
-            current = await rpc.call(server.scheduler, GetCode(store().digests()))
+            current = await rpc.call(server.scheduler, GetCode(store.digests()))
             break
         except OSError as error:
             logger.info("Waiting for the scheduler's code: %s", error)
             await backoff.wait()
     if current and current.archive is not None:
-        store().add(Code.from_archive(bytes(current.archive)))
-    if not store().choose(current.digest if current else ""):
+        store.add(Code.from_archive(bytes(current.archive)))
+    if not store.choose(current.digest if current else ""):
         restart()
