@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 FILES = 500
-RUNS = 9
+RUNS = 15
 _MODULE = "".join(f"def function_{number}(value):\n    return value + {number}\n\n\n" for number in range(50))
 _JOB = """
 import daskstack

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 
 from distributed import Nanny, Worker
+from distributed.versions import get_versions
 
 from daskstack.agent.dask_internals import joining
 from daskstack.agent.process_exit import exit_now, start_over
@@ -22,6 +23,8 @@ async def setup(server: Worker | Nanny, store: CodeStore) -> None:
         # Its worker's preloads may import the user's modules, and that process cannot start over by itself.
         await _take_code(server, store, start_over)
     else:
+        # Joining needs these, and Dask keeps them. After an edit the scheduler is not ready yet anyway.
+        get_versions()
         take_code = functools.partial(_take_code, server, store, exit_now if server.nanny else start_over)
         joining.before_joining(server, take_code, WORKERS_CODE, lambda: store.active)
 

@@ -14,6 +14,8 @@ from daskstack.user_code.manifest import FORMAT, Manifest, content_hash
 
 # Dotfiles are never sent, so no user's file has this name.
 MANIFEST_FILE = ".daskstack-code.json"
+# The files stand end to end in one member, since a member for each would double the time to pack them.
+CONTENTS_FILE, SIZES_FILE = "contents", "sizes.json"
 
 
 @dataclass(eq=False)
@@ -34,9 +36,15 @@ class Code:
 
             buffer = io.BytesIO()
             with zipfile.ZipFile(buffer, "w") as archive:
-                manifest = json.dumps(to_data(self.manifest), sort_keys=True).encode()
-                for path, data in [(MANIFEST_FILE, manifest), *sorted(self.contents.items())]:
-                    archive.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED, compresslevel=1)
+                members = {
+                    MANIFEST_FILE: json.dumps(to_data(self.manifest), sort_keys=True).encode(),
+                    SIZES_FILE: json.dumps(
+                        {path: len(data) for path, data in self.contents.items()}
+                    ).encode(),
+                    CONTENTS_FILE: b"".join(self.contents.values()),
+                }
+                for name, data in members.items():
+                    archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
             self._archive = buffer.getvalue()
         return self._archive
 
@@ -52,7 +60,10 @@ class Code:
                     raise ValueError("it unpacks to more than the limit")
                 manifest = from_data(Manifest, json.loads(archive.read(MANIFEST_FILE)))
                 _check(manifest)
-                contents = {path: archive.read(path) for path in manifest.files}
+                joined = io.BytesIO(archive.read(CONTENTS_FILE))
+                sizes = from_data(dict[str, int], json.loads(archive.read(SIZES_FILE)))
+            read = {path: joined.read(size) for path, size in sizes.items()}
+            contents = {path: read[path] for path in manifest.files}
             for path, content in contents.items():
                 if content_hash(content) != manifest.files[path]:
                     raise ValueError(f"{path} does not match its hash")

@@ -1,12 +1,10 @@
 """What is collected from real folders, by real processes."""
 
-import io
 import json
 import os
 import subprocess
 import sys
 import textwrap
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import daskstack
 from daskstack.errors import CodeError
-from daskstack.protocol.messages import from_data, to_data
+from daskstack.protocol.messages import from_data
 from daskstack.user_code import limits
-from daskstack.user_code.code import MANIFEST_FILE, NO_CODE, Code
+from daskstack.user_code.code import NO_CODE, Code
 from daskstack.user_code.collect import collect, collect_folder
 from daskstack.user_code.manifest import Manifest, content_hash
 
@@ -323,14 +321,11 @@ def test_the_archive_holds_the_files_as_they_were_collected(tmp_path):
     [("../a.py", b"", "not a plain path"), ("/a.py", b"", "not a plain path"), ("a.py", b"x", "its hash")],
 )
 def test_damaged_archives_are_refused(path, content, words):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(MANIFEST_FILE, json.dumps(to_data(Manifest({path: content_hash(b"")}))))
-        archive.writestr(path, content)
+    archive = Code(Manifest({path: content_hash(b"")}), {path: content}).archive()
     with pytest.raises(CodeError, match=words):
-        Code.from_archive(buffer.getvalue())
+        Code.from_archive(archive)
     with pytest.raises(CodeError, match="damaged"):
-        Code.from_archive(buffer.getvalue()[:-30])
+        Code.from_archive(archive[:-30])
 
 
 @pytest.mark.parametrize(
