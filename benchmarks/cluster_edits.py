@@ -1,4 +1,4 @@
-"""From saving a file to its result on the test cluster, through the tunnel, with one warm worker."""
+"""From saving a file to its result on the test cluster, with one warm worker."""
 
 import statistics
 import tempfile

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -14,11 +15,11 @@ from daskstack.runtime.transport.discovery import own_stack
 from daskstack.runtime.transport.membership import Membership
 from daskstack.runtime.transport.scheduler_client import connection_pool
 from daskstack.user_code.code import NO_CODE, Code
-from daskstack.user_code.store import CodeStore
+from daskstack.user_code.store import CodeStore, is_image_mutable
 
 
 def main(script: str, *arguments: str) -> None:
-    if constants.IMAGE_VARIABLE in os.environ:
+    if not is_image_mutable():
         Path(constants.TERMINATION_LOG).write_text(constants.JOB_STARTED)
     try:
         with tempfile.TemporaryDirectory(prefix="daskstack-job-", ignore_cleanup_errors=True) as scratch:
@@ -37,6 +38,8 @@ def _install_code(scratch: Path) -> Code:
     if not (parts := folder and sorted(Path(folder).glob(f"{constants.JOB_CODE_PART}*"))):
         return NO_CODE
     code = Code.from_archive(b"".join(part.read_bytes() for part in parts))
+    if folder and is_image_mutable():
+        shutil.rmtree(folder)  # nobody else would, after a job that is detached
     store = CodeStore(scratch)
     store.add(code)
     store.choose(code.manifest.digest)

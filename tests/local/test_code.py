@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import daskstack
+from daskstack.user_code.code import Code
 from tests.support import tasks
 from tests.support.dask_config import NO_SAMPLING
 from tests.support.edited_code import EditedCode
@@ -129,6 +130,16 @@ def test_calls_by_name_see_edits_to_the_projects_folder_and_to_the_code_given(st
     assert call("ranker.core:score", code=[code.folder / "src"])["versions"] == [1, 1, 1]
     with pytest.raises(daskstack.RemoteError, match="ranker"):
         call("ranker.core:score")
+
+
+def test_a_version_that_the_scheduler_has_had_is_not_sent_again(stack, tmp_path, monkeypatch):
+    sent, archive = [], Code.archive
+    monkeypatch.setattr(Code, "archive", lambda code: sent.append(version) or archive(code))
+    for version in (1, 1, 2, 1):
+        (tmp_path / "numbered.py").write_text(f"VERSION = {version}")
+        with stack.connect("names", code=[tmp_path / "numbered.py"]) as client:
+            assert client.submit(lambda: __import__("numbered").VERSION).result() == version
+    assert sent == [1, 2]
 
 
 def test_a_module_that_a_worker_preloads_is_the_edited_one(stack, tmp_path):

@@ -57,5 +57,6 @@ def upgrade_and_use(workspace, stack, folder):
 
     assert run_job() == _EXPECTED | {"client": "today", "stack": "release"}
     assert recorded.losses(workspace) == []
-    workspace.up()
+    with workspace.connect("model"):
+        assert "This ENDS the running work of model (1 client" in workspace.up().stderr
     assert run_job(**as_release) == _EXPECTED | {"client": "release", "stack": "today"}

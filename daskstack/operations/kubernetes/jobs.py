@@ -17,6 +17,7 @@ from daskstack.runtime.transport.controller_client import WAKE_SECONDS
 from daskstack.runtime.transport.kube_api import RefusedError
 
 _POLL_SECONDS = 0.25
+_ENTRYPOINT_ADVICE = "If the image's ENTRYPOINT runs a program of its own, set `entrypoint: []` beside it."
 
 
 async def run(namespace: Namespace, env: str, job: Job, tell: Tell) -> int:
@@ -113,10 +114,11 @@ async def _follow(namespace: Namespace, pod: str, tell: Tell, *, leaves_word: bo
                 if ended.get("reason") == OUT_OF_MEMORY:
                     tell("The job ran out of memory. Give it more with --memory.")
                 elif leaves_word and ended.get("message") != constants.JOB_STARTED:
-                    raise ConnectError(
-                        f"The job ended with status {ended['exitCode']} before the script began. If the "
-                        "image's ENTRYPOINT runs a program of its own, set `entrypoint: []` beside the image."
-                    )
+                    # After a failure, any other message may be the log's end or the script's own.
+                    if ended["exitCode"]:
+                        tell(_ENTRYPOINT_ADVICE)
+                    elif not ended.get("message"):
+                        raise ConnectError(f"The job ended before the script began. {_ENTRYPOINT_ADVICE}")
                 return int(ended["exitCode"])
         if status["phase"] == "Failed":
             raise ConnectError(
