@@ -101,7 +101,8 @@ class Generation:
             if request.code and request.manifest is None:
                 return "needs-manifest"
             manifest = from_data(Manifest, request.manifest) if request.code else Manifest()
-            if bool(manifest.borrowed) and await asyncio.to_thread(lacking, manifest):
+            lacked = await asyncio.to_thread(lacking, manifest) if manifest.borrowed else []
+            if lacked:
                 return "lacks-files"
             if not manifest.matches(self._manifest) and await self._is_in_image(manifest):
                 manifest = Manifest()

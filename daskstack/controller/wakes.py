@@ -28,48 +28,43 @@ async def follow(model: Model, wake: Wake) -> AsyncGenerator[WakeProgress, None]
     await model.probe()
     with contextlib.ExitStack() as keeping:
         async for _ in model.changes.follow():
-            if model.declared is None:
+            if model.declared is None or (was_ready and chosen and (chosen.is_ending or not chosen.units)):
                 return
-            name = chosen.name if chosen and was_ready else choose(wake, model.candidates(wake))
-            if name is None and not (obstacle := _why_no_copy(model)):
-                try:
-                    name = await model.add_generation()
-                except OSError as error:
-                    obstacle = f"cannot start a scheduler beside those that are busy: {error}"
-            generation = None if name is None else model.generations.get(name)
-            is_pinned = name is not None and name == wake.generation
-            if generation and not (was_ready or is_pinned) and _must_start_over(model, generation, wake):
-                generation, obstacle = None, "taking up a new version"
-            elif generation is None and name is not None:
-                obstacle = "starting"
-            if was_ready and (generation is None or generation.is_ending):
-                return
+            try:
+                found = chosen if was_ready and chosen else await _find(model, wake)
+            except OSError as error:
+                keeping.close()
+                chosen = None
+                yield WakeProgress("", False, f"cannot start a scheduler beside those that are busy: {error}")
+                await backoff.wait()
+                continue
+            generation = found if isinstance(found, Reconciler) else None
             if generation is not chosen:
                 keeping.close()
                 if chosen := generation:
                     keeping.enter_context(chosen.kept_awake(wake))
-            progress = _progress(model, generation) if generation else WakeProgress("", False, obstacle)
+            progress = WakeProgress("", False, found) if isinstance(found, str) else _progress(model, found)
             was_ready |= progress.ready
             yield progress
-            if generation is None and name is None:
-                await backoff.wait()
 
 
-def _why_no_copy(model: Model) -> str:
+async def _find(model: Model, wake: Wake) -> Reconciler | str:
+    """The generation to wait for, or why there is none yet."""
+    name = choose(wake, model.candidates(wake))
+    if name is not None and name == wake.generation and not model.generations[name].is_ending:
+        return model.generations[name]
     if model.is_half_deployed:
         return "an `up` is changing the model"
-    if model.copying:
-        return "starting"
-    return _FULL if len(model.generations) >= MOST_GENERATIONS else ""
-
-
-def _must_start_over(model: Model, generation: Reconciler, wake: Wake) -> bool:
-    demand = generation.attention.demand
-    if is_old_client(wake) and demand and "" not in demand.codes and generation.is_unused(time.monotonic()):
-        model.end(generation, STOPPED)
+    if name is None:
+        if model.copying or len(model.generations) >= MOST_GENERATIONS:
+            return "starting" if model.copying else _FULL
+        return model.generations.get(await model.add_generation(), "starting")
+    generation, demand = model.generations[name], model.generations[name].attention.demand
     has_other_code = is_old_client(wake) and demand is not None and "" not in demand.codes
-    is_changing = generation.is_ending or generation.outdated_since is not None or model.is_half_deployed
-    return is_changing or has_other_code
+    if has_other_code and generation.is_unused(time.monotonic()):
+        model.end(generation, STOPPED)
+    is_changing = has_other_code or generation.is_ending or generation.outdated_since is not None
+    return "taking up a new version" if is_changing else generation
 
 
 def _progress(model: Model, generation: Reconciler) -> WakeProgress:

@@ -15,10 +15,10 @@ _STATUS_SECONDS = 15
 
 
 def statuses(env: str, tell: Callable[[str], None]) -> dict[str, StatusReport]:
-    """By the name of the DaskStack. None for one that is not up, or does not answer."""
+    """By the name of the DaskStack. One that is not up, or does not answer, is left out."""
 
     async def ask(outputs: Outputs) -> StatusReport:
-        async with contextlib.aclosing(ControllerClient(outputs)) as controller:
+        async with contextlib.aclosing(ControllerClient(outputs, is_patient=False)) as controller:
             return await asyncio.wait_for(controller.status(), _STATUS_SECONDS)
 
     found = {}

@@ -38,6 +38,7 @@ def command(*arguments):
 seen = {"client": version()}
 with daskstack.connect("dev", "model") as client, daskstack.model("dev", "model") as model:
     seen["stack"] = client.run_on_scheduler(version)
+    assert client.run_on_scheduler(importlib.util.find_spec, "unsent") is None
     for group in ("cpu", "gpu"):
         client.cluster.scale(1, group=group)
     client.wait_for_workers(2)

@@ -47,6 +47,7 @@ def upgrade_and_use(workspace, stack, folder):
     workspace.write_stack(stack)
     shutil.copy(_JOB, workspace.root)
     workspace.cli("up", workspace.env, "--yes", **as_release)
+    (module := folder.with_name("unsent.py")).write_text("MARK = 1")
     outputs = workspace.root / "outputs.json"
     outputs.write_text(json.dumps(workspace.outputs))
 
@@ -59,4 +60,7 @@ def upgrade_and_use(workspace, stack, folder):
     assert recorded.losses(workspace) == []
     with workspace.connect("model"):
         assert "This ENDS the running work of model (1 client" in workspace.up().stderr
+    # The release's job cannot ask for the image's code, and must get it all the same.
+    with workspace.connect("model", code=[module]) as client:
+        assert client.submit(eval, "__import__('unsent').MARK").result() == 1
     assert run_job(**as_release) == _EXPECTED | {"client": "release", "stack": "today"}

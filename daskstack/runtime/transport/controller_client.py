@@ -60,8 +60,11 @@ class Woken(NamedTuple):
 class ControllerClient:
     """Owns the tunnels that it opens. Use it on one event loop."""
 
-    def __init__(self, outputs: Outputs) -> None:
+    def __init__(self, outputs: Outputs, *, is_patient: bool = True) -> None:
+        """A patient one waits for a controller that may be restarting."""
         self.outputs = outputs
+        restart_seconds = _LOCAL_RESTART_SECONDS if outputs.target == "local" else _POD_RESTART_SECONDS
+        self._patience = restart_seconds if is_patient else 0
         try:
             self.context = outputs.credentials.context()
         except (ssl.SSLError, ValueError):
@@ -213,7 +216,6 @@ class ControllerClient:
     async def _dial(self, unless_serving: str | None = None) -> Channel | None:
         """None if the controller is away but the scheduler at `unless_serving` answers."""
         began, has_complained, backoff = time.monotonic(), False, Backoff(0.1, 0.5)
-        patience = _LOCAL_RESTART_SECONDS if self.outputs.target == "local" else _POD_RESTART_SECONDS
         while True:
             try:
                 return await dial_controller(await self.reach(self.outputs.controller), self.context)
@@ -223,7 +225,7 @@ class ControllerClient:
                 if unless_serving and await self._is_serving(unless_serving):
                     return None
                 waited = time.monotonic() - began
-                if waited > patience:
+                if waited > self._patience:
                     raise self._unreachable(error) from None
                 if waited > QUIET_SECONDS and not has_complained:
                     say(f"waiting for the controller of {self.outputs.env}: {self._tunnel_error or error}")
