@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from daskstack.deploy.pulumi_stack import find_pulumi
+from tests.support.edited_code import EditedCode
 from tests.support.workspace import LocalWorkspace
 
 settings.register_profile(
@@ -74,6 +75,13 @@ def pulumi_cli():
 @pytest.fixture
 def workspace(tmp_path, pulumi_cli, workspace_type):
     with workspace_type(tmp_path / "project") as project:
+        yield project
+
+
+@pytest.fixture
+def code(stack, tmp_path):
+    """A user's project, whose jobs connect to the test module's `stack`."""
+    with EditedCode(stack, tmp_path / "code") as project:
         yield project
 
 

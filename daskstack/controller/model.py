@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import secrets
 import time
 from collections import defaultdict, deque
@@ -160,6 +159,6 @@ class Model:
             scheduler, left = scheduler_unit(units), self._seconds_left(generation)
             if not (declared and scheduler) or scheduler.declaration.authority != declared.authority:
                 self.end(generation, STOPPED)
-            elif generation.is_unused(now) or (math.inf if left is None else left) <= 0:
+            elif generation.is_unused(now) or (left is not None and left <= 0):
                 self.end(generation, SUPERSEDED)
         self.changes.announce()

@@ -8,7 +8,6 @@ import pytest
 
 import daskstack
 from tests.support import tasks
-from tests.support.edited_code import EditedCode
 from tests.support.waiting import until, until_equal
 
 GROUPS = {
@@ -32,12 +31,6 @@ def stack(module_workspace, cluster, module_namespace):
     module_workspace.up()
     yield module_workspace
     cluster.kubectl("default", "delete", "namespace", module_namespace, "--wait=false")
-
-
-@pytest.fixture
-def code(stack, tmp_path):
-    with EditedCode(stack, tmp_path / "code") as project:
-        yield project
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import daskstack
 from daskstack.user_code.code import Code
 from tests.support import tasks
 from tests.support.dask_config import NO_SAMPLING
-from tests.support.edited_code import EditedCode
 from tests.support.waiting import until, until_equal
 
 GROUP = {"memory": "1Gi", "max": 2, "idle_timeout": "10m"}
@@ -26,12 +25,6 @@ def stack(module_workspace):
         {"dask_config": NO_SAMPLING, "groups": {"cpu": GROUP}, "scheduler": scheduler, "models": MODELS}
     )
     return module_workspace
-
-
-@pytest.fixture
-def code(stack, tmp_path):
-    with EditedCode(stack, tmp_path / "code") as project:
-        yield project
 
 
 def generations(stack, model):

@@ -8,7 +8,6 @@ import pytest
 import daskstack
 from tests.support import tasks
 from tests.support.dask_config import NO_SAMPLING
-from tests.support.edited_code import EditedCode
 from tests.support.waiting import has_ended, until, until_equal
 
 KEEP = "bool(globals().update(kept=client.scatter('value')))"
@@ -27,12 +26,6 @@ def file(setting, **keys):
 def stack(module_workspace):
     module_workspace.up(file("first"))
     return module_workspace
-
-
-@pytest.fixture
-def code(stack, tmp_path):
-    with EditedCode(stack, tmp_path / "code") as project:
-        yield project
 
 
 def release(folder, version):
