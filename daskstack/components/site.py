@@ -25,6 +25,7 @@ class SchedulerParts:
     # From `model_revision`.
     revision: pulumi.Input[str]
     service: pulumi.Resource | None = None
+    image: Any = None
     environment: Any = None
     # The ServiceAccount of a model that uses Google Cloud.
     account: pulumi.Resource | None = None
@@ -37,10 +38,17 @@ def model_revision(stack: StackPlan, plan: SchedulerPlan, model: ModelSpec) -> p
     """
     # Of outputs only the image counts, since a digest of a secret would let it be guessed.
     settings = json.dumps(plan.settings.model_dump(exclude={"image"}), default=lambda _: None, sort_keys=True)
-    parts = [code_digest(), stack.spec.certificates.generation, settings, repr(model.local)]
-    return pulumi.Output.from_input(plan.settings.image).apply(
-        lambda image: hashlib.sha256(repr([*parts, image]).encode()).hexdigest()[:12]
-    )
+    shared = digest_of([code_digest(), stack.spec.certificates.generation, settings, repr(model.local)])
+    return pulumi.Output.from_input(plan.settings.image).apply(lambda image: f"{shared}-{digest_of(image)}")
+
+
+def without_image(revision: pulumi.Input[str]) -> pulumi.Output[str]:
+    """A model's revision for a group with an image of its own, which the model's new image leaves alone."""
+    return pulumi.Output.from_input(revision).apply(lambda text: text.partition("-")[0])
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 class Site(ABC):

@@ -39,6 +39,13 @@ def is_outdated(units: Iterable[Unit], templates: Iterable[Template]) -> bool:
     return {unit.group: unit.revision for unit in units} != declared
 
 
+def is_half_deployed(templates: Iterable[Template]) -> bool:
+    """Whether an `up` has changed some of a model's units, and not yet the rest."""
+    revisions = {one.model_revision for one in templates}
+    with_image = {one for one in revisions if "-" in one}
+    return len({one.partition("-")[0] for one in revisions}) > 1 or len(with_image) > 1
+
+
 def choose(wake: Wake, candidates: Collection[Candidate]) -> str | None:
     """The generation to try, which may have to end and start again first. None calls for a new one.
 

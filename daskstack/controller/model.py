@@ -7,7 +7,7 @@ import time
 from collections import defaultdict, deque
 
 from daskstack.controller.changes import Changes
-from daskstack.controller.generations import OWN, Candidate, is_old_client, is_outdated
+from daskstack.controller.generations import OWN, Candidate, is_half_deployed, is_old_client, is_outdated
 from daskstack.controller.platform import Platform
 from daskstack.controller.reconciler import Reconciler
 from daskstack.controller.status import generation_status, joint_status, model_status
@@ -56,10 +56,10 @@ class Model:
             self.generations.pop(name).close()
         for name in names - self.generations.keys():
             self.generations[name] = Reconciler(self.name, name, self._platform, self._review)
-        is_half_deployed = len({one.model_revision for one in self._platform.templates(self.name)}) > 1
-        self._half_deployed_since = (
-            (self._half_deployed_since or time.monotonic()) if is_half_deployed else None
-        )
+        if is_half_deployed(self._platform.templates(self.name)):
+            self._half_deployed_since = self._half_deployed_since or time.monotonic()
+        else:
+            self._half_deployed_since = None
         for generation in self.generations.values():
             generation.changed()
 

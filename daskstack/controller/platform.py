@@ -16,7 +16,7 @@ class Template:
 
     declaration: Declaration
     revision: str
-    # Equal in all of a model's units, except while an `up` is changing them. Empty from earlier releases.
+    # Digests of what a model's units share, and then of its image if the unit has that. Empty before 0.2.
     model_revision: str = ""
 
 

@@ -126,7 +126,7 @@ def test_run_and_logs_outlast_the_api_server_and_show_each_line_once(stack, get,
 
     (stack.root / "gated.py").write_text(GATED)
     with contextlib.ExitStack() as cleanup:
-        run = start("run", "dev", "same", "gated.py")
+        run = start("run", "--no-code", "dev", "same", "gated.py")
         start("logs", "dev", "same", "--follow")
         until_equal(lambda: times_shown("before the outage"), [1, 1])
         testbed.stop_api_server()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from daskstack.controller import model as model_module
 from daskstack.controller import reconciler, wakes
-from daskstack.controller.generations import MOST_GENERATIONS, OWN, Candidate, choose
+from daskstack.controller.generations import MOST_GENERATIONS, OWN, Candidate, choose, is_half_deployed
 from daskstack.controller.model import Model
 from daskstack.controller.platform import Platform, Template, copied, copy_name, in_force
 from daskstack.protocol.client_controller import Fate, Wake
@@ -70,6 +70,21 @@ def test_a_held_unit_takes_new_limits_but_not_the_shape_of_workers_that_it_lacks
     assert in_force(before, "1", Template(after, "1")) == after
     assert in_force(before, "1", Template(after, "2")) == before
     assert in_force(copied(before, "x", ""), "1", Template(after, "1")).shape == Shape("cpu", min=0, max=9)
+
+
+@pytest.mark.parametrize(
+    ("revisions", "expected"),
+    [
+        (["a-1", "a-1", "a"], False),
+        (["", ""], False),
+        (["a-1", "a-2"], True),
+        (["a-1", "b"], True),
+        (["a", ""], True),
+    ],
+)
+def test_a_model_is_half_deployed_while_its_units_differ_in_what_they_share(revisions, expected):
+    declaration = Declaration.of_scheduler("model")
+    assert is_half_deployed([Template(declaration, "", one) for one in revisions]) == expected
 
 
 class Instant(Platform):

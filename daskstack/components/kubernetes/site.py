@@ -11,7 +11,7 @@ from daskstack.components.code_archive import code_files
 from daskstack.components.kubernetes.resources import create, create_all
 from daskstack.components.name_clashes import check_namespace
 from daskstack.components.program import shared_by_program
-from daskstack.components.site import SchedulerParts, Site, model_revision
+from daskstack.components.site import SchedulerParts, Site, model_revision, without_image
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.plan.kubernetes import kinds, objects
 from daskstack.plan.kubernetes.manifests import Manifests
@@ -66,6 +66,7 @@ class KubernetesSite(Site):
             workload=made["workload"],
             certificate=certificate,
             revision=revision,
+            image=plan.settings.image,
             service=made["service"],
             account=made.get("account"),
         )
@@ -73,7 +74,9 @@ class KubernetesSite(Site):
     def add_group(
         self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
     ) -> pulumi.Resource:
-        planned = objects.of_group(self._manifests, plan, self._mounts(plan, parent), scheduler.revision)
+        has_own_image = plan.settings.image != scheduler.image
+        revision = without_image(scheduler.revision) if has_own_image else scheduler.revision
+        planned = objects.of_group(self._manifests, plan, self._mounts(plan, parent), revision)
         prerequisites = [scheduler.certificate, *self._prerequisites(plan)]
         workload: pulumi.Resource = create_all(planned, self._options(parent), prerequisites)["workload"]
         return workload

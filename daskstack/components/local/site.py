@@ -1,8 +1,6 @@
 """A stack as files in a folder, and a controller that starts processes from them."""
 
 import base64
-import hashlib
-import json
 import os
 import sys
 from collections.abc import Mapping
@@ -19,7 +17,7 @@ from daskstack.components.local.resources import Controller, Environment, Files,
 from daskstack.components.local.venvs import interpreter, names_dask_cuda, with_dask
 from daskstack.components.name_clashes import check_folder
 from daskstack.components.program import shared_by_program
-from daskstack.components.site import SchedulerParts, Site, model_revision
+from daskstack.components.site import SchedulerParts, Site, digest_of, model_revision
 from daskstack.host.project import PRIVATE_FOLDER, find_root
 from daskstack.host.stack_folder import CONTROLLER, Recipe, StackFolder
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, commands
@@ -76,7 +74,7 @@ class LocalSite(Site):
     def _environment(self, spec: LocalEnvironment) -> Environment:
         """Named for its content: models share one, and a new one is whole before the old one goes."""
         inputs = {"python": spec.python or _THIS_PYTHON, "packages": with_dask(spec.packages)}
-        name = f"{self._plan.id}-{_digest(inputs)}"
+        name = f"{self._plan.id}-{digest_of(inputs)}"
         props = self._root | inputs | {"folder": str(self._project)}
         return shared_by_program(name, lambda: Environment(name, props, self._options(self._parent)))
 
@@ -106,7 +104,7 @@ class LocalSite(Site):
                 for name, value in (devices | commands.environment(plan, wiring)).items()
                 if not isinstance(value, SecretRef)
             }
-            revision = _digest([command, environment, plan.memory, known["revision"]])
+            revision = digest_of([command, environment, plan.memory, known["revision"]])
             recipe = Recipe(
                 declaration.to_json(),
                 command,
@@ -146,7 +144,7 @@ class LocalSite(Site):
         """Changes with the code and the authority. Running processes take up a renewal by themselves."""
 
         def digest(known: list[Any]) -> str:
-            return _digest(
+            return digest_of(
                 [known[0], [pem for name, pem in known[1].items() if name.endswith(constants.CA_FILE)]]
             )
 
@@ -161,7 +159,3 @@ class LocalSite(Site):
 
     def _options(self, parent: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=parent, depends_on=[self.folder])
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
