@@ -5,7 +5,7 @@ import contextlib
 from collections import deque
 from pathlib import Path
 
-from daskstack.host.stack_folder import CONTROLLER, Recipe, StackFolder
+from daskstack.host.stack_folder import CONTROLLER, StackFolder, read_recipes
 from daskstack.operations.backend import LogQuery, Show
 from daskstack.protocol.units import Declaration
 
@@ -34,9 +34,9 @@ def _units(folder: StackFolder, query: LogQuery) -> list[str]:
     if query.model is None:
         return [CONTROLLER]
     units = []
-    for path in folder.units.glob("*.json"):
-        declaration = Declaration.from_json(Recipe.read(path).declaration)
+    for name, recipe in read_recipes(folder.units).items():
+        declaration = Declaration.from_json(recipe.declaration)
         group = declaration.shape and declaration.shape.name
         if declaration.model == query.model and query.group in (None, group):
-            units.append(path.stem)
+            units.append(name)
     return units

@@ -163,11 +163,11 @@ def toleration_manifest(toleration: Toleration) -> Manifest:
 
 def _volumes(plan: UnitPlan, mounts: Mounts) -> tuple[list[Manifest], list[Manifest]]:
     volumes: list[Manifest] = [
-        {"name": "daskstack-code", "configMap": {"name": mounts.code}},
+        {"name": constants.CODE_VOLUME, "configMap": {"name": mounts.code}},
         {"name": "daskstack-tls", "secret": {"secretName": mounts.tls}},
     ]
     volume_mounts: list[Manifest] = [
-        {"name": "daskstack-code", "mountPath": CODE_FOLDER, "readOnly": True},
+        {"name": constants.CODE_VOLUME, "mountPath": CODE_FOLDER, "readOnly": True},
         {"name": "daskstack-tls", "mountPath": TLS_FOLDER, "readOnly": True},
     ]
     if isinstance(plan, GroupPlan):
