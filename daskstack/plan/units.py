@@ -195,7 +195,7 @@ class StackPlan:
             gpus=group.gpus,
             env=self.env,
             model=model_name,
-            shape=_shape(group_name, group, default=default),
+            shape=_shape(group_name, group, default=default, adds_nodes=self.spec.target == "gke"),
             cuda=group.cuda if group.worker == "cuda" else None,
             template=group.pod_template,
             disk=group.disk,
@@ -229,7 +229,7 @@ def qualified(env: str, name: str) -> str:
     return env if name == env else f"{env}-{name}"
 
 
-def _shape(name: str, group: GroupSpec, *, default: bool) -> Shape:
+def _shape(name: str, group: GroupSpec, *, default: bool, adds_nodes: bool) -> Shape:
     gpus = {"GPU": float(group.gpus)} if group.gpus else {}
     resources = {"MEMORY": float(group.memory), **gpus, **group.resources}
     # Dask balances work by threads, so a GPU worker gets one per GPU.
@@ -251,4 +251,6 @@ def _shape(name: str, group: GroupSpec, *, default: bool) -> Shape:
         drain_timeout=group.drain_timeout,
         fallback=group.fallback,
         disk=group.disk or (group.pod_template.disk_limit if group.pod_template else None),
+        pool=group.pool or "",
+        adds_nodes=adds_nodes,
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from daskstack.protocol.messages import Message
 from daskstack.protocol.reports import ModelStatus
-from daskstack.protocol.units import Ending
+from daskstack.protocol.units import Ending, Step
 
 NO_SUCH_MODEL = "no such model"
 TOO_MANY_CONNECTIONS = "too many connections"
@@ -51,6 +51,9 @@ class WakeProgress(Message):
     # Until ready, how the scheduler before it has just failed.
     failure: Ending | None = None
     generation: str = ""
+    # Until ready, what the scheduler's start waits for, and how long one like it takes. 0 if none is known.
+    step: Step = "process"
+    usual_seconds: float = 0
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from daskstack.protocol.memory import Memory
 from daskstack.protocol.messages import Message
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.units import Unit
@@ -58,6 +59,20 @@ class Demand(Message):
     is_used: bool = False
     # The digest of the code that it runs, and then each `Join.code` that has turned out to be the same.
     codes: list[str] = field(default_factory=lambda: [""])
+    # What this scheduler has measured itself.
+    learnt: Memory = field(default_factory=Memory)
+
+
+@dataclass(frozen=True)
+class PoolState:
+    """What the controller sees of a pool, over all models."""
+
+    # About how many more workers its present nodes have room for.
+    room: int = 0
+    # Whether a worker waits for a node of it.
+    is_contended: bool = False
+    # Those of this generation's nodes that another generation uses too.
+    shared_nodes: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -68,3 +83,6 @@ class Supply(Message):
     scale_requests: list[ScaleRequest] = field(default_factory=list)
     # Once an `up` has declared another version: how long this one may go on from then.
     update_timeout: float | None = None
+    # What earlier schedulers have measured.
+    memory: Memory = field(default_factory=Memory)
+    pools: dict[str, PoolState] = field(default_factory=dict)

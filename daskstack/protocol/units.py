@@ -21,6 +21,12 @@ Outlook = Literal[
 ]
 
 
+# What a start waits for: a node, its image, or its process.
+Step = Literal["node", "image", "process"]
+UNSCHEDULABLE, NODE_COMING = "Unschedulable", "TriggeredScaleUp"
+NO_NODE_COMING = ("NotTriggerScaleUp", "FailedScaleUp")
+
+
 class UnitKind(Enum):
     """The values are those of the label `daskstack/role`."""
 
@@ -50,6 +56,10 @@ class Shape:
     fallback: str | None = None
     # Bytes of ephemeral storage. None if the group requests none.
     disk: int | None = None
+    # Empty if the group names none.
+    pool: str = ""
+    # Whether its pool is known to add nodes for new workers, before any start has shown that.
+    adds_nodes: bool = False
 
     @property
     def size(self) -> tuple[int, int, float]:
@@ -115,6 +125,13 @@ class Trouble:
         return f"{self.reason}: {self.detail}" if self.detail else self.reason
 
 
+def step_of(trouble: Trouble | None) -> Step:
+    reason = trouble.reason if trouble else ""
+    if reason in (UNSCHEDULABLE, NODE_COMING, *NO_NODE_COMING):
+        return "node"
+    return "image" if reason == "Pulling" else "process"
+
+
 @dataclass(frozen=True)
 class Instance:
     """One pod, or one local process."""
@@ -127,6 +144,13 @@ class Instance:
     trouble: Trouble | None = None
     # How the last exit looked from outside, such as "SIGSEGV" or "status 1".
     exit_status: str = ""
+    # Empty until it has one, and on `local`.
+    node: str = ""
+
+    @property
+    def step(self) -> Step:
+        """How far it has come, for as long as it is starting."""
+        return step_of(self.trouble)
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 from daskstack.errors import count
 from daskstack.protocol.constants import MOST_WORKERS
-from daskstack.protocol.units import Shape, Trouble
+from daskstack.protocol.units import NO_NODE_COMING, Shape, Trouble
 
 # A wait that is over by now needs no comment.
 QUIET_SECONDS = 3
 REMINDER_SECONDS = 30
 # The cluster autoscaler needs this long to say whether it will add a node.
 STALL_SECONDS = 30
-_NO_NODE_COMING = ("NotTriggerScaleUp", "FailedScaleUp")
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,8 @@ class Wait:
     is_held_up: bool = False
     # Whether the ceiling comes from the limit of a model's workers.
     is_capped: bool = False
+    # How long a start like that of the longest missing worker takes. 0 until one has been measured.
+    usual_seconds: float = 0
 
     @property
     def reason(self) -> str | None:
@@ -73,7 +74,7 @@ class Wait:
         """Whether another group should take the work meanwhile."""
         if self.serving >= self.target or self.trouble is None or self.trouble.outlook == "progress":
             return False
-        is_final = self.trouble.outlook == "fatal" or self.trouble.reason in _NO_NODE_COMING
+        is_final = self.trouble.outlook == "fatal" or self.trouble.reason in NO_NODE_COMING
         return is_final or self.seconds >= min(STALL_SECONDS, self.shape.start_timeout)
 
     @property

@@ -16,8 +16,11 @@ from daskstack.controller.kubernetes.api import Object
 from daskstack.protocol.constants import CONTAINER, ROLE_LABEL
 from daskstack.protocol.units import (
     EVICTED,
+    NO_NODE_COMING,
+    NODE_COMING,
     NODE_LOST,
     OUT_OF_MEMORY,
+    UNSCHEDULABLE,
     Ending,
     Instance,
     Outlook,
@@ -30,18 +33,16 @@ _NEVER_HEALS = ("InvalidImageName", "ErrImageNeverPull")
 _REGISTRY_REFUSALS = ("not found", "manifest unknown", "denied", "unauthorized", "forbidden", "no match for")
 _STARTING = ("ContainerCreating", "PodInitializing")
 _EVENTS: dict[str, Outlook] = {
-    "TriggeredScaleUp": "progress",
+    NODE_COMING: "progress",
     "Pulling": "progress",
     "Pulled": "progress",
-    "NotTriggerScaleUp": "capacity",
-    "FailedScaleUp": "capacity",
+    **dict.fromkeys(NO_NODE_COMING, "capacity"),
     EVICTED: "failing",
     "FailedMount": "failing",
     "FailedAttachVolume": "failing",
     "FailedCreatePodSandBox": "failing",
 }
-_UNSCHEDULABLE = "Unschedulable"
-_AUTOSCALER_EVENTS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp")
+_AUTOSCALER_EVENTS = (NODE_COMING, *NO_NODE_COMING)
 # A pod's `status.reason`, as kubelets of various versions give it when their node shuts down.
 _SHUTDOWNS = ("Terminated", "NodeShutdown", "Shutdown", NODE_LOST)
 # The kubelet waits this long only after a third failure, and forgets failures after a run of ten minutes.
@@ -67,8 +68,9 @@ def read_pod(pod: Object) -> Instance | None:
         ready=conditions.get("Ready", {}).get("status") == "True",
         restarts=_failures(main),
         last_exit=ended.get("reason", ""),
-        trouble=_node_trouble(pod) or _scheduling_trouble(conditions) or next(filter(None, troubles), None),
+        trouble=_node_trouble(pod) or _scheduling_trouble(pod) or next(filter(None, troubles), None),
         exit_status=exit_status(ended["exitCode"]) if "exitCode" in ended else "",
+        node=pod.get("spec", {}).get("nodeName", ""),
     )
 
 
@@ -130,7 +132,7 @@ def explain(instance: Instance, event: Trouble | None) -> Instance:
         return instance
     if own is None and event.reason not in _AUTOSCALER_EVENTS:
         return replace(instance, trouble=event)
-    if own and own.reason == _UNSCHEDULABLE and event.reason in _AUTOSCALER_EVENTS:
+    if own and own.reason == UNSCHEDULABLE and event.reason in _AUTOSCALER_EVENTS:
         both = event if event.outlook == "progress" else replace(event, detail=f"{event.detail}. {own}")
         return replace(instance, trouble=both)
     return instance
@@ -163,11 +165,12 @@ def _node_trouble(pod: Object) -> Trouble | None:
     return None
 
 
-def _scheduling_trouble(conditions: dict[str, Object]) -> Trouble | None:
-    scheduled = conditions.get("PodScheduled", {})
-    if scheduled.get("status") != "False":
+def _scheduling_trouble(pod: Object) -> Trouble | None:
+    scheduled = _conditions(pod).get("PodScheduled", {})
+    # A nominated pod has its node, and waits a moment for the pods that it preempts.
+    if scheduled.get("status") != "False" or pod["status"].get("nominatedNodeName"):
         return None
-    return Trouble("capacity", scheduled.get("reason", _UNSCHEDULABLE), scheduled.get("message", ""))
+    return Trouble("capacity", scheduled.get("reason", UNSCHEDULABLE), scheduled.get("message", ""))
 
 
 def _last_ending(container: Object) -> Object:
