@@ -112,7 +112,9 @@ class Manifests:
             {"apiGroups": ["apps"], "resources": ["deployments/finalizers"], "verbs": ["update"]},
             {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["list", "watch", "delete"]},
             {"apiGroups": [""], "resources": ["services"], "verbs": ["create"]},
-            {"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["delete"]},
+            # It keeps each model's memory in one.
+            {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "create", "patch", "delete"]},
+            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete"]},
             {"apiGroups": ["apps"], "resources": ["deployments/scale"], "verbs": ["patch"]},
             {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]},
             {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]},
