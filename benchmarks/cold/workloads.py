@@ -50,15 +50,15 @@ THREE_STAGES = Job(
 TINY_TASKS = Job((Stage("lookup", "cpu", (0.001,) * 10_000),))
 
 
-def mixed_day(seed: int) -> list[Job]:
+def mixed_day(seed: int, day: int = 0) -> list[Job]:
     """Eight hours of four models, in order of time.
 
-    Each model has a few programs. Its user runs them in two or three sittings, with reruns minutes apart.
+    Each model has three programs, which are the same on every day of a seed. Its user runs them in two or
+    three sittings, with reruns minutes apart.
     """
-    chance, jobs = random.Random(seed), []
+    chance, jobs = random.Random(f"{seed} {day}"), []
     for model in ("forecast", "ranker", "pricing", "vision"):
-        programs = [_fan_out(chance), _pipeline(chance), chance.choice([_fan_out, _tiny_tasks])(chance)]
-        programs = [_named(program, f"{model}{'abc'[index]}") for index, program in enumerate(programs)]
+        programs = _programs(model, random.Random(f"{seed} {model}"))
         at = chance.uniform(0, 2 * _HOUR)
         while at < 8 * _HOUR:
             program = chance.choice(programs)
@@ -70,6 +70,14 @@ def mixed_day(seed: int) -> list[Job]:
                 at += chance.uniform(120, 600)
             at += chance.uniform(1.5 * _HOUR, 4 * _HOUR)
     return sorted(jobs, key=lambda job: job.at)
+
+
+def _programs(model: str, chance: random.Random) -> list[list[Stage]]:
+    programs = [_fan_out(chance), _pipeline(chance), chance.choice([_fan_out, _tiny_tasks])(chance)]
+    return [
+        [replace(stage, kind=f"{stage.kind}_{model}{letter}") for stage in stages]
+        for stages, letter in zip(programs, "abc", strict=True)
+    ]
 
 
 def _fan_out(chance: random.Random) -> list[Stage]:
@@ -88,10 +96,6 @@ def _pipeline(chance: random.Random) -> list[Stage]:
 
 def _tiny_tasks(chance: random.Random) -> list[Stage]:
     return [Stage("lookup", "cpu", (0.001,) * chance.choice([500, 2000]))]
-
-
-def _named(stages: list[Stage], program: str) -> list[Stage]:
-    return [replace(stage, kind=f"{stage.kind}_{program}") for stage in stages]
 
 
 def _jittered(stage: Stage, chance: random.Random) -> Stage:

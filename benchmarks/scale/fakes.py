@@ -42,7 +42,7 @@ class FakeWorker:
 
     local_address = peer_address = "fake"
 
-    def __init__(self, scheduler: Scheduler, number: int, shape: Shape, costs: Mapping[str, Cost]) -> None:
+    def __init__(self, scheduler: Scheduler, number: int, shape: Shape, costs: Mapping[Any, Cost]) -> None:
         self.shape, self.instance = shape, f"{shape.name}-{number}"
         # Nothing can listen on port 0.
         self.address = f"tcp://127.1.{number // 250}.{number % 250 + 1}:0"
