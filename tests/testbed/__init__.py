@@ -1,4 +1,4 @@
-"""A real multi-node Kubernetes cluster on one Linux machine, with no Docker, registry or route out.
+"""A real multi-node Kubernetes cluster on one Linux machine, with no Docker and no route out.
 
     python -m tests.testbed run -- pytest ...
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from . import cache
 from .errors import TestbedError
 from .hub import Hub
 from .node import Node, NodeSpec
@@ -83,18 +84,31 @@ class Testbed:
         gpus: int = 0,
         cpus: int = NodeSpec.cpus,
         memory_gib: int = NodeSpec.memory_gib,
+        is_fresh: bool = False,
     ) -> None:
-        """Join a node that holds every image loaded so far, and return once it is ready."""
+        """Join a node, and return once it is ready.
+
+        It holds every image loaded so far. A fresh one holds only the pause image and the default image,
+        and costs far less to add.
+        """
         node = self._node(name)
         if node.exists():
             raise TestbedError(f"There is a node named {name} already. Call remove_node first.")
-        spec = NodeSpec(labels, taints, gpus, cpus, memory_gib)
+        spec = NodeSpec(labels, taints, gpus, cpus, memory_gib, is_fresh)
+        if is_fresh:
+            self.prepare_fresh_nodes()
         try:
             node.boot(spec)
             node.join(spec)
         except TestbedError:
             node.remove()
             raise
+
+    def prepare_fresh_nodes(self) -> None:
+        """Do now what would delay the first fresh node."""
+        with cache.lock("fresh-store"):
+            if not self._site.fresh_store.exists():
+                self._node("fresh-store").make_fresh_store()
 
     def kill_node(self, name: str) -> None:
         """Cut a node's power. Its pods die, and nothing is told: not the cluster, not their TCP peers."""

@@ -51,12 +51,14 @@ def succeeds(command: Command) -> bool:
     return True
 
 
-def wait_for(what: str, condition: Callable[[], object], *, timeout: float = 120) -> None:
+def wait_for(
+    what: str, condition: Callable[[], object], *, timeout: float = 120, pause: float = 0.01
+) -> None:
     """Poll until `condition` is true: eagerly at first, then gently, since most polls start a process."""
     deadline = time.monotonic() + timeout
-    pause = 0.01
+    longest_pause = max(pause, 0.25)
     while not condition():
         if time.monotonic() > deadline:
             raise TestbedError(f"Gave up after {timeout} s of waiting for {what}.")
         time.sleep(pause)
-        pause = min(pause * 2, 0.25)
+        pause = min(pause * 2, longest_pause)

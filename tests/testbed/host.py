@@ -20,6 +20,7 @@ BUSYBOX = Path("/bin/busybox")
 _PACKAGE_BY_PROGRAM = {
     "conntrack": "conntrack",
     "containerd": "containerd",
+    "docker-registry": "docker-registry",
     "ip": "iproute2",
     "iptables": "iptables",
     "nsenter": "util-linux",

@@ -29,17 +29,19 @@ class NodeSpec:
     gpus: int = 0
     cpus: int = 64
     memory_gib: int = 256
+    # Whether it holds only the pause image and the default image, and not every image loaded.
+    is_fresh: bool = False
 
     def __post_init__(self) -> None:
         for taint in self.taints:  # fail now, not after the node has booted
-            _parse_taint(taint)
+            parse_taint(taint)
 
     def manifest(self, name: str) -> dict[str, object]:
         return {
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": name, "labels": dict(self.labels)},
-            "spec": {"taints": [_parse_taint(taint) for taint in self.taints]},
+            "spec": {"taints": [parse_taint(taint) for taint in self.taints]},
         }
 
 
@@ -53,6 +55,7 @@ class Node:
         self._daemons = site.daemons
         self._init = f"node-{name}"
         self._home = site.directory / "nodes" / name
+        self._store = self._home / "lib" / "containerd"
         self._cgroup = site.cgroup.child(self._init)
         self._namespace = network.Namespace(site.daemons, f"network-{name}")
 
@@ -64,30 +67,22 @@ class Node:
 
     def boot(self, spec: NodeSpec) -> None:
         """Start the container runtime and load the bed's images. The API server need not be up yet."""
-        self._home.mkdir()
-        uplink = self._claim_uplink()
-        node_config.write_configuration(self._home, self.name, uplink, self._site.kubeconfig)
-        node_config.write_hardware(self._home, cpus=spec.cpus, memory_gib=spec.memory_gib)
-        self._cgroup.create()
-        self._namespace.create(self._hub.cgroup)
-        uplink.connect(self._hub.namespace, self._namespace)
-        self._daemons.start(
-            self._init,
-            [
-                *self._hub.cgroup.joined(),
-                *self._namespace.entered(),
-                *("unshare", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--fork", "--kill-child"),
-                # After the fork: under cgroup v2 the waiting parent must stay out of the node's cgroup.
-                *self._cgroup.joined(),
-                *("unshare", "--cgroup", "sh", _INIT),
-                *(self.name, uplink.node_address, self._home, self._site.logs, self._site.kubeconfig),
-            ],
-        )
-        # Before the node has its own /run, the socket's path would lead to the machine's containerd.
-        self._daemons.wait_until(self._init, f"node {self.name} to boot", (self._home / "booted").exists)
-        self._daemons.wait_until(self._init, "containerd", lambda: succeeds(self._ctr("version")))
-        for archive in sorted((self._site.directory / "images").iterdir()):
-            self.load_image(archive)
+        self._start(spec)
+        if not spec.is_fresh:
+            for archive in self._site.images:
+                self.load_image(archive)
+
+    def make_fresh_store(self) -> None:
+        """Unpack once what every fresh node starts with. This node never joins."""
+        try:
+            self._start(NodeSpec({}))
+            for archive in self._site.images[:2]:
+                self.load_image(archive)
+            self.kill()
+            self._store.rename(self._site.fresh_store)
+        finally:
+            self.kill()
+            shutil.rmtree(self._home)
 
     def join(self, spec: NodeSpec) -> None:
         """Register with the cluster, and wait until pods can be scheduled here and can reach Services."""
@@ -96,13 +91,15 @@ class Node:
             "create", "--raw=/api/v1/nodes", "--filename=-", stdin=json.dumps(spec.manifest(self.name))
         )
         (self._home / "may-join").touch()
-        self._daemons.wait_until(self._init, f"node {self.name} to be ready", self._is_ready)
+        # Fresh nodes come many at a time, and each look starts a kubectl.
+        pause = 1 if spec.is_fresh else 0.01
+        self._daemons.wait_until(self._init, f"node {self.name} to be ready", self._is_ready, pause)
         if spec.gpus:
             # Not sooner: a kubelet that starts zeroes the resources that no device plugin vouches for.
             gpus = {"nvidia.com/gpu": str(spec.gpus)}
             patch = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
             self._hub.kubectl("patch", "node", self.name, "--subresource=status", f"--patch={patch}")
-        self._daemons.wait_until(self._init, "kube-proxy", lambda: self._hub.serves(self._namespace))
+        self._daemons.wait_until(self._init, "kube-proxy", lambda: self._hub.serves(self._namespace), pause)
 
     def load_image(self, archive: Path) -> None:
         run(self._ctr("--namespace=k8s.io", "images", "import", archive), timeout=600)
@@ -122,6 +119,33 @@ class Node:
         on_this_node = f"--field-selector=spec.nodeName={self.name}"
         self._hub.kubectl("delete", "pods", "--all-namespaces", on_this_node, "--force", "--wait=false")
         shutil.rmtree(self._home)
+
+    def _start(self, spec: NodeSpec) -> None:
+        self._home.mkdir()
+        uplink = self._claim_uplink()
+        node_config.write_configuration(self._home, self.name, uplink, self._site.kubeconfig)
+        node_config.write_hardware(self._home, cpus=spec.cpus, memory_gib=spec.memory_gib)
+        self._store.parent.mkdir()
+        if spec.is_fresh:
+            _link_store(self._site.fresh_store, self._store)
+        self._cgroup.create()
+        self._namespace.create(self._hub.cgroup)
+        uplink.connect(self._hub.namespace, self._namespace)
+        self._daemons.start(
+            self._init,
+            [
+                *self._hub.cgroup.joined(),
+                *self._namespace.entered(),
+                *("unshare", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--fork", "--kill-child"),
+                # After the fork: under cgroup v2 the waiting parent must stay out of the node's cgroup.
+                *self._cgroup.joined(),
+                *("unshare", "--cgroup", "sh", _INIT),
+                *(self.name, uplink.node_address, self._home, self._site.logs, self._site.kubeconfig),
+            ],
+        )
+        # Before the node has its own /run, the socket's path would lead to the machine's containerd.
+        self._daemons.wait_until(self._init, f"node {self.name} to boot", (self._home / "booted").exists)
+        self._daemons.wait_until(self._init, "containerd", lambda: succeeds(self._ctr("version")))
 
     def _claim_uplink(self) -> network.Uplink:
         """Take addresses that no node of this bed has had, so that a lost pod's address stays dead."""
@@ -143,7 +167,16 @@ class Node:
         return ["ctr", f"--address={socket}", *arguments]
 
 
-def _parse_taint(taint: str) -> dict[str, str]:
+def _link_store(source: Path, store: Path) -> None:
+    """Containerd never writes to a blob or to an unpacked layer, so only its databases need copies."""
+    run(["cp", "--archive", "--link", source, store])
+    for database in source.glob("*/*.db"):
+        copy = store / database.relative_to(source)
+        copy.unlink()
+        shutil.copy(database, copy)
+
+
+def parse_taint(taint: str) -> dict[str, str]:
     match = _TAINT.fullmatch(taint)
     if not match:
         raise TestbedError(f"{taint!r} is not a taint. Write it like 'nvidia.com/gpu=present:NoSchedule'.")

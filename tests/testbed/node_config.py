@@ -16,6 +16,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{pause}"
 cni = {{ bin_dir = "{cni_plugins}", conf_dir = "{cni_config}" }}
+registry = {{ config_path = "{registries}" }}
 # These three ask for privileges or kernel features that a sandboxed root may lack.
 disable_apparmor = true
 disable_hugetlb_controller = true
@@ -24,11 +25,15 @@ restrict_oom_score_adj = true
 
 
 def write_configuration(home: Path, name: str, uplink: network.Uplink, kubeconfig: Path) -> None:
-    cni = home / "cni"
+    cni, registries = home / "cni", home / "registries"
+    server = f"http://{network.HUB_ADDRESS}:{network.REGISTRY_PORT}"
+    _write(registries / network.REGISTRY_NAME / "hosts.toml", f'server = "{server}"\n[host."{server}"]\n')
     _write(cni / "pods.conflist", json.dumps(_pod_network(uplink)))
     _write(
         home / "containerd.toml",
-        _CONTAINERD.format(pause=images.PAUSE, cni_plugins=CNI_PLUGINS, cni_config=cni),
+        _CONTAINERD.format(
+            pause=images.PAUSE, cni_plugins=CNI_PLUGINS, cni_config=cni, registries=registries
+        ),
     )
     _write(home / "kubelet.json", json.dumps(_kubelet()))
     _write(home / "kube-proxy.json", json.dumps(network.kube_proxy_config(kubeconfig, name)))

@@ -50,7 +50,7 @@ if [ -e /sys/fs/cgroup/cgroup.controllers ]; then cgroup_version=v2; else cgroup
 mount -t sysfs sysfs /sys
 "mount_cgroup_$cgroup_version"
 
-mkdir "$home/lib" "$home/log"
+mkdir "$home/log"
 mount --bind "$home/lib" /var/lib
 mount --bind "$home/log" /var/log
 

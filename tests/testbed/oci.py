@@ -27,7 +27,8 @@ def write_archive(
     """
     with tarfile.open(archive, "w") as tar:
         # Uncompressed, because every node unpacks it every time a bed starts.
-        layers = [*(_layers_of(base) if base else ()), _add_blob(tar, "layer.v1.tar", _layer(rootfs))]
+        layers = read_manifest(base)["layers"] if base else []
+        layers.append(_add_blob(tar, "layer.v1.tar", _layer(rootfs)))
         image = {
             "os": "linux",
             "architecture": _GO_ARCHITECTURES[platform.machine()],
@@ -46,16 +47,20 @@ def write_archive(
         _add_file(tar, "oci-layout", _encode({"imageLayoutVersion": "1.0.0"}))
 
 
-def _layers_of(archive: Path) -> list[dict[str, object]]:
+def read_manifest(archive: Path) -> Any:
+    digest = json.loads(_read_file(archive, "index.json"))["manifests"][0]["digest"]
+    return json.loads(read_blob(archive, digest))
+
+
+def read_blob(archive: Path, digest: str) -> bytes:
+    return _read_file(archive, f"blobs/{digest.replace(':', '/')}")
+
+
+def _read_file(archive: Path, name: str) -> bytes:
     with tarfile.open(archive) as tar:
-
-        def read(name: str) -> Any:
-            file = tar.extractfile(name)
-            assert file is not None
-            return json.load(file)
-
-        digest = read("index.json")["manifests"][0]["digest"]
-        return list(read(f"blobs/{digest.replace(':', '/')}")["layers"])
+        file = tar.extractfile(name)
+        assert file is not None
+        return file.read()
 
 
 def _layer(rootfs: Path) -> bytes:

@@ -87,9 +87,9 @@ class Daemons:
             raise self._exited(name)
         return process.pid
 
-    def wait_until(self, name: str, what: str, condition: Callable[[], object]) -> None:
+    def wait_until(self, name: str, what: str, condition: Callable[[], object], pause: float = 0.01) -> None:
         """Wait for something that depends on a daemon, and fail at once if the daemon exits."""
-        wait_for(f"{what} (see {self.log(name)})", lambda: self.pid(name) and condition())
+        wait_for(f"{what} (see {self.log(name)})", lambda: self.pid(name) and condition(), pause=pause)
 
     def stop(self, name: str) -> None:
         if process := self._find(name):

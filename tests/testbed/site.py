@@ -26,7 +26,13 @@ class Site:
         self.cgroup = Cgroup([Path(path) for path in manifest["cgroups"]])
         self.kubeconfig = self.directory / "kubeconfig"
         self.logs = self.directory / "logs"
+        self.fresh_store = self.directory / "fresh-store"
         self.daemons = Daemons(self.directory / "daemons", self.logs, self.programs)
+
+    @property
+    def images(self) -> list[Path]:
+        """The archives loaded so far: the pause image, the default image, and then the tests' own."""
+        return sorted((self.directory / "images").iterdir())
 
     @classmethod
     def create(cls, materials: Materials) -> "Site":

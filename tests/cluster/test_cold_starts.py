@@ -1,0 +1,58 @@
+"""A pool at zero nodes, and an image that no node holds."""
+
+import logging
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import until
+from tests.testbed.autoscaler import Autoscaler, Pool
+from tests.testbed.registry import Registry
+
+# A user hears of a step only once it has lasted a few seconds.
+POOL = Pool("cold", cpus=4, max_nodes=1, ready_seconds=8, empty_seconds=2)
+PULL_SECONDS = 6
+
+
+@pytest.fixture(scope="module")
+def autoscaler(testbed):
+    with Autoscaler(testbed, [POOL]) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def registry(testbed):
+    with Registry(testbed, PULL_SECONDS) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def image(registry):
+    return registry.push("cold")
+
+
+@pytest.fixture(scope="module")
+def stack(autoscaler, image, module_workspace, cluster, module_namespace):
+    """Only its workers are cold. Its scheduler has a node and an image already."""
+    group = {"pool": POOL.name, "image": image, "cpu": 3, "memory": "1Gi", "max": 1, "idle_timeout": "1s"}
+    file = cluster.stack(module_namespace, groups={"cold": group})
+    file["pools"][POOL.name] = {}
+    file["scheduler"]["idle_timeout"] = "1s"
+    module_workspace.up(file)
+    return module_workspace
+
+
+def test_a_job_gets_a_new_node_and_a_pull_and_the_empty_node_goes(
+    stack, autoscaler, registry, image, testbed, caplog
+):
+    assert not autoscaler.lives
+    with stack.connect() as client, caplog.at_level(logging.WARNING, "daskstack"):
+        futures = client.map(lambda n: (n * n, Path("/image").read_text()), range(5))
+        assert client.gather(futures) == [(n * n, image) for n in range(5)]
+        (node,) = autoscaler.nodes()
+        assert node.name in testbed.kubectl("get", "pods", "--all-namespaces", "--output=wide")
+    assert [pull.image for pull in registry.pulls] == [image]
+    assert "pod triggered scale-up: [{cold 0->1 (max: 1)}]" in caplog.text
+    assert f'Pulling image "{image}"' in caplog.text
+    until(lambda: not autoscaler.nodes(), "the empty node to go")
+    assert autoscaler.lives == [node] and node.name not in testbed.kubectl("get", "nodes")
