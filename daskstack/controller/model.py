@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 
 from daskstack.controller.changes import Changes
 from daskstack.controller.generations import OWN, Candidate, is_half_deployed, is_old_client, is_outdated
+from daskstack.controller.memories import Memories
 from daskstack.controller.platform import Platform
 from daskstack.controller.reconciler import Reconciler
 from daskstack.controller.status import generation_status, joint_status, model_status
@@ -23,8 +24,8 @@ _ENDINGS_KEPT = 32
 
 
 class Model:
-    def __init__(self, name: str, platform: Platform) -> None:
-        self.name, self._platform = name, platform
+    def __init__(self, name: str, platform: Platform, memories: Memories) -> None:
+        self.name, self._platform, self._memories = name, platform, memories
         self.generations: dict[str, Reconciler] = {}
         self.changes = Changes()
         # The generation whose units are being made, and which must not be judged by those that it has.
@@ -55,7 +56,7 @@ class Model:
         for name in self.generations.keys() - names:
             self.generations.pop(name).close()
         for name in names - self.generations.keys():
-            self.generations[name] = Reconciler(self.name, name, self._platform, self._review)
+            self.generations[name] = Reconciler(self.name, name, self._platform, self._memories, self._review)
         if is_half_deployed(self._platform.templates(self.name)):
             self._half_deployed_since = self._half_deployed_since or time.monotonic()
         else:

@@ -61,6 +61,14 @@ class Platform(ABC):
     async def copy(self, model: str, generation: str) -> None:
         """Make held units from a model's templates, and start their scheduler."""
 
+    @abstractmethod
+    async def read_memories(self) -> dict[str, str]:
+        """By model, what `write_memory` was last given."""
+
+    @abstractmethod
+    async def write_memory(self, model: str, text: str) -> None:
+        """Keep this for as long as the model is declared. Raises as `resize` does."""
+
     def refresh(self) -> None:  # noqa: B027
         """Catch up at once, where the view is polled."""
 

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from daskstack.controller.changes import Changes
+from daskstack.controller.memories import Memories
 from daskstack.controller.platform import Platform
 from daskstack.controller.replicas import SETTLE_SECONDS, Attention, sizes
 from daskstack.controller.scheduler_health import SILENT_AFTER_SECONDS, SchedulerHealth
 from daskstack.loops import Backoff, supervise
 from daskstack.protocol.channel import Channel
 from daskstack.protocol.client_controller import Wake
+from daskstack.protocol.memory import Memory, Start, usual
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand, ScaleRequest
 from daskstack.protocol.units import Unit, UnitKind, scheduler_unit
@@ -26,7 +28,9 @@ _IDLE_PING_TICKS = 30
 
 
 class Reconciler:
-    def __init__(self, model: str, name: str, platform: Platform, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, model: str, name: str, platform: Platform, memories: Memories, on_change: Callable[[], None]
+    ) -> None:
         self.model, self.name, self._on_change = model, name, on_change
         # The open wakes of jobs. Those of callers that run no task only keep the scheduler awake.
         self.claims: list[Wake] = []
@@ -36,7 +40,10 @@ class Reconciler:
         self.attention = Attention(absent_since=time.monotonic())
         # Kept when the scheduler goes, for the next one.
         self.scale_requests: list[ScaleRequest] = []
-        self._platform = platform
+        self._platform, self._memories = platform, memories
+        # When a wake found the scheduler asleep, and whether its start has since waited for a node.
+        self._woken_at: float | None = None
+        self._needed_node = False
         self.health = SchedulerHealth(scheduler_unit(self.units), time.monotonic())
         self.ping_is_due = asyncio.Event()
         self._ticks_since_ping = 0
@@ -69,17 +76,24 @@ class Reconciler:
         running = (one.phase == "running" and not one.trouble for one in scheduler.live) if scheduler else ()
         return scheduler is not None and scheduler.is_held and any(running)
 
+    @property
+    def usual_wake_seconds(self) -> float:
+        return usual(self._memories.recall(self.model).wakes, needed_node=self._needed_node) or 0
+
     def is_unused(self, now: float) -> bool:
         return not (self.has_work or self.claims or now - self.attention.last_wake < SETTLE_SECONDS)
 
     def changed(self) -> None:
         if scheduler := scheduler_unit(self.units):
             self.health.observe(scheduler, time.monotonic())
+            self._needed_node |= any(one.step == "node" for one in scheduler.live)
         self.changes.announce()
         self._on_change()
 
     @contextlib.contextmanager
     def kept_awake(self, wake: Wake) -> Iterator[None]:
+        if not self.is_awake and not self.attention.wakes:
+            self._woken_at, self._needed_node = time.monotonic(), False
         self.attention.wakes += 1
         self.claims += [] if wake.code is None else [wake]
         self.changed()
@@ -87,6 +101,7 @@ class Reconciler:
             yield
         finally:
             self.attention.wakes -= 1
+            self._woken_at = self._woken_at if self.attention.wakes else None
             self.attention.last_wake = time.monotonic()
             self.claims = [claim for claim in self.claims if claim is not wake]
 
@@ -97,6 +112,10 @@ class Reconciler:
         self._scheduler, self.attention.demand = channel, None
         self.attention.absent_since = time.monotonic()
         self.health.attach(process)
+        if self._woken_at is not None:
+            wake = Start(round(time.monotonic() - self._woken_at, 1), self._needed_node)
+            self._memories.learn(self.model, Memory(wakes=[*self._memories.recall(self.model).wakes, wake]))
+            self._woken_at = None
         # A new one, so that what is due to this scheduler cannot go to the last one.
         self.ping_is_due = asyncio.Event()
         self._conclude()
@@ -130,6 +149,8 @@ class Reconciler:
         self.health.runs_in(demand.report.instance)
         before, self.attention.demand = self.attention.demand, demand
         self.scale_requests = demand.scale_requests
+        if before is None or before.learnt != demand.learnt:
+            self._memories.learn(self.model, demand.learnt)
         # The report changes all the time, and no decision depends on it.
         if before is None or replace(before, report=demand.report) != demand:
             self.changed()

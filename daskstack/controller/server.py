@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from daskstack.controller import metrics, wakes
+from daskstack.controller.memories import Memories
 from daskstack.controller.model import Model
 from daskstack.controller.platform import Platform
+from daskstack.controller.pools import Pools
 from daskstack.controller.rate_limits import (
     LONGEST_DEMAND,
     LONGEST_REQUEST,
@@ -54,7 +56,7 @@ class ControllerServer:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
         self._models: dict[str, Model] = {}
-        self._limits = Limits()
+        self._limits, self._memories, self.pools = Limits(), Memories(), Pools()
         self._metrics_port = 0
         self._connections: set[asyncio.Task[None]] = set()
         platform.on_change = self._model_changed
@@ -64,6 +66,7 @@ class ControllerServer:
     ) -> None:
         """`ports` are those for control and for metrics."""
         await self._platform.start()
+        await self._memories.load(self._platform)
         context = Credentials.read(tls_folder).context(server=True)
         control = await asyncio.start_server(
             self._accept,
@@ -79,6 +82,7 @@ class ControllerServer:
         loops = [
             supervise("The platform's watch", self._platform.watch),
             supervise("The controller's clock", self._tick),
+            supervise("The storing of what was measured", lambda: self._memories.keep_saving(self._platform)),
             follow_certificate(tls_folder, [context]),
         ]
         try:
@@ -106,15 +110,18 @@ class ControllerServer:
     def _model_changed(self, name: str) -> None:
         if self._platform.units(name):
             if name not in self._models:
-                self._models[name] = Model(name, self._platform)
+                self._models[name] = Model(name, self._platform, self._memories)
             self._models[name].units_changed()
         elif name in self._models:
             self._models.pop(name).close()
+            self._memories.forget(name)
 
     async def _tick(self) -> NoReturn:
         while True:
             began = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
+            units = (unit for name in self._models for unit in self._platform.units(name) if unit.instances)
+            self.pools.observe(units, time.monotonic())
             for model in self._models.values():
                 model.tick(time.monotonic() - began)
 
@@ -225,7 +232,13 @@ class ControllerServer:
                 return
             # Copied, because the platform changes its units in place.
             units = [copy.copy(unit) for unit in generation.units]
-            supply = Supply(units, generation.scale_requests, model.update_timeout(generation))
+            supply = Supply(
+                units,
+                generation.scale_requests,
+                model.update_timeout(generation),
+                self._memories.recall(model.name),
+                self.pools.states(units),
+            )
             if supply != told:
                 await channel.send(supply)
                 told = supply

@@ -15,7 +15,7 @@ from daskstack.protocol.reports import (
     ModelStatus,
     SchedulerReport,
 )
-from daskstack.protocol.units import Unit, scheduler_unit, worker_units
+from daskstack.protocol.units import Unit, scheduler_unit, step_of, worker_units
 
 # For this long after a failure, a scheduler that is not ready is taken to be recovering from it.
 _RECOVERY_SECONDS = 300
@@ -118,6 +118,7 @@ def wake_progress(
         fatal=trouble is not None and trouble.outlook == "fatal",
         silent=bool(health.silent_seconds),
         failure=failure.ending if failure and failure.seconds_ago < _RECOVERY_SECONDS else None,
+        step=step_of(trouble),
     )
 
 

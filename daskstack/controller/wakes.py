@@ -74,4 +74,9 @@ def _progress(model: Model, generation: Reconciler) -> WakeProgress:
     progress = wake_progress(scheduler, generation.report, generation.health, time.monotonic())
     # Until then, an `up` would replace the scheduler under its job.
     is_safe = all(unit.is_held for unit in units) or model.is_of_earlier_release
-    return replace(progress, ready=progress.ready and is_safe, generation=generation.name)
+    return replace(
+        progress,
+        ready=progress.ready and is_safe,
+        generation=generation.name,
+        usual_seconds=0 if progress.ready or progress.silent else generation.usual_wake_seconds,
+    )

@@ -29,6 +29,11 @@ class StackFolder:
         return self.root / "held"
 
     @property
+    def memory(self) -> Path:
+        """What the schedulers have measured: a file for each model."""
+        return self.root / "memory"
+
+    @property
     def run(self) -> Path:
         return self.root / "run"
 

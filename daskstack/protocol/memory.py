@@ -1,5 +1,6 @@
 """What a model's schedulers have measured. The controller keeps it for the next one."""
 
+import statistics
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -62,6 +63,12 @@ def recent(starts: list[Start]) -> list[Start]:
         alike = sum(one.needed_node == start.needed_node for one in kept)
         kept += [start] if alike < RECENT_STARTS and _is_duration(start.seconds) else []
     return kept[::-1]
+
+
+def usual(starts: list[Start], *, needed_node: bool) -> float | None:
+    """Their median, or the latest while they are too few to outvote it."""
+    alike = [one.seconds for one in starts if one.needed_node == needed_node]
+    return statistics.median(alike) if len(alike) >= RECENT_STARTS else alike[-1] if alike else None
 
 
 def _is_duration(seconds: float | None) -> bool:

@@ -71,7 +71,7 @@ class PoolState:
     room: int = 0
     # Whether a worker waits for a node of it.
     is_contended: bool = False
-    # Those of this generation's nodes that another generation uses too.
+    # Those of this generation's nodes that more than one unit uses.
     shared_nodes: frozenset[str] = frozenset()
 
 

@@ -47,7 +47,7 @@ class Recording(Platform):
             ]
             for model in ("mine", "theirs")
         }
-        self.resized = asyncio.Queue()
+        self.resized, self.memories = asyncio.Queue(), {}
 
     async def start(self):
         for model in self.models:
@@ -68,6 +68,12 @@ class Recording(Platform):
 
     async def release(self, unit):
         unit.is_held = False
+
+    async def read_memories(self):
+        return self.memories
+
+    async def write_memory(self, model, text):
+        self.memories[model] = text
 
     async def copy(self, model, generation):
         raise OSError("exceeded quota")

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from daskstack.controller import model as model_module
 from daskstack.controller import reconciler, wakes
 from daskstack.controller.generations import MOST_GENERATIONS, OWN, Candidate, choose, is_half_deployed
+from daskstack.controller.memories import Memories
 from daskstack.controller.model import Model
 from daskstack.controller.platform import Platform, Template, copied, copy_name, in_force
 from daskstack.protocol.client_controller import Fate, Wake
@@ -93,7 +94,7 @@ class Instant(Platform):
     def __init__(self):
         super().__init__()
         self.declared, self.running, self.refusal = {}, {}, None
-        self.model = Model("model", self)
+        self.model = Model("model", self, Memories())
         self.up("1")
 
     def up(self, revision, *names, update_timeout=math.inf):
@@ -110,6 +111,8 @@ class Instant(Platform):
     async def start(self): ...
     async def watch(self): ...
     async def kill(self, unit, names): ...
+    async def read_memories(self): ...
+    async def write_memory(self, model, text): ...
 
     def units(self, model):
         return list(self.running.values())

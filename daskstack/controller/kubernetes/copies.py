@@ -35,13 +35,15 @@ def deployment(source: Object, generation: str, address: str, owner: Object) -> 
         constants.DECLARATION_ANNOTATION: copied(declaration, generation, own_address).to_json(),
         REVISION_ANNOTATION: revision_of(source),
     }
-    metadata = _metadata(name, source["metadata"]["labels"] | labels, owner) | {"annotations": annotations}
+    metadata = owned_metadata(name, source["metadata"]["labels"] | labels, owner) | {
+        "annotations": annotations
+    }
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
 def service(scheduler: Object) -> Object:
     """`scheduler` is the copied Deployment, as the API server returned it."""
-    metadata = _metadata(scheduler["metadata"]["name"], scheduler["metadata"]["labels"], scheduler)
+    metadata = owned_metadata(scheduler["metadata"]["name"], scheduler["metadata"]["labels"], scheduler)
     ports = {"dask": constants.SCHEDULER_PORT, "http": constants.HTTP_PORT}
     spec = {
         "selector": scheduler["spec"]["selector"]["matchLabels"],
@@ -50,7 +52,7 @@ def service(scheduler: Object) -> Object:
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
 
-def _metadata(name: str, labels: dict[str, str], owner: Object) -> Object:
+def owned_metadata(name: str, labels: dict[str, str], owner: Object) -> Object:
     identity = {key: owner["metadata"][key] for key in ("name", "uid")}
     return {
         "name": name,

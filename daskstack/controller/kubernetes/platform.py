@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
-from daskstack.controller.kubernetes import copies, pod_status
+from daskstack.controller.kubernetes import copies, memory_maps, pod_status
 from daskstack.controller.kubernetes.api import Api, Mirror, Object
 from daskstack.controller.kubernetes.revisions import Revisions
 from daskstack.controller.platform import Platform, Template, in_force, source_name
@@ -34,7 +34,7 @@ class KubernetesPlatform(Platform):
 
     def __init__(self, api: Api, stack: str) -> None:
         super().__init__()
-        self._api, self._revisions = api, Revisions(api)
+        self._api, self._stack, self._revisions = api, stack, Revisions(api)
         self._units: dict[str, Unit] = {}
         self._unit_names: dict[str, dict[str, None]] = defaultdict(dict)
         self._pods: dict[str, Instance] = {}
@@ -85,7 +85,7 @@ class KubernetesPlatform(Platform):
 
     async def copy(self, model: str, generation: str) -> None:
         """The scheduler first, since it owns the rest: a copy that is cut short can be removed whole."""
-        own = [unit for unit in self.units(model) if not unit.declaration.generation]
+        own = self._own_units(model)
         if (scheduler := scheduler_unit(own)) is None:
             return
 
@@ -142,6 +142,16 @@ class KubernetesPlatform(Platform):
     async def kill(self, unit: Unit, names: Collection[str]) -> None:
         """A kubelet that is already stopping a pod may keep to the grace period that it began with."""
         await _for_each(set(names) - self._killed, self._kill)
+
+    async def read_memories(self) -> dict[str, str]:
+        return await memory_maps.read(self._api, self._stack)
+
+    async def write_memory(self, model: str, text: str) -> None:
+        if scheduler := scheduler_unit(self._own_units(model)):
+            await memory_maps.write(self._api, self._stack, scheduler.name, model, text)
+
+    def _own_units(self, model: str) -> list[Unit]:
+        return [unit for unit in self.units(model) if not unit.declaration.generation]
 
     async def _kill(self, pod: str) -> None:
         await self._api.change("DELETE", f"pods/{pod}", query=_AT_ONCE)

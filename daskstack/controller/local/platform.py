@@ -7,6 +7,7 @@ from collections.abc import Collection
 from daskstack.controller.local.instance import LocalInstance
 from daskstack.controller.local.recipes import Recipes
 from daskstack.controller.platform import Platform, Template, source_name
+from daskstack.host.files import write_private
 from daskstack.host.processes import Process
 from daskstack.host.stack_folder import CONTROLLER, Recipe, StackFolder
 from daskstack.protocol.units import Unit, UnitKind
@@ -91,6 +92,13 @@ class LocalPlatform(Platform):
             if instance.name in names:
                 instance.stop(grace=-1)
 
+    async def read_memories(self) -> dict[str, str]:
+        return {path.stem: path.read_text(errors="replace") for path in self._folder.memory.glob("*.json")}
+
+    async def write_memory(self, model: str, text: str) -> None:
+        self._folder.memory.mkdir(exist_ok=True)
+        write_private(self._folder.memory / f"{model}.json", text.encode())
+
     def refresh(self) -> None:
         if self._files.refresh():
             self._follow_recipes()
@@ -114,6 +122,8 @@ class LocalPlatform(Platform):
             unit.declaration, unit.revision = declaration, recipe.revision
             unit.is_held = name in self._files.held
             self._by_model.setdefault(declaration.model, []).append(unit)
+        for model in models - self._by_model.keys():
+            (self._folder.memory / f"{model}.json").unlink(missing_ok=True)
         for model in only or models | self._by_model.keys():
             self.on_change(model)
 
