@@ -11,8 +11,6 @@ from daskstack.runtime.tables import text_table
 if TYPE_CHECKING:
     from daskstack.plan.gke.cost import Cost, Estimate
 
-_COLUMNS = ("$/H AT REST", "$/H AT MAX")
-
 
 def cost(env: Env, as_json: Json = False) -> None:
     """Estimate dollars an hour on GKE, by pool and by model, and list the quota to ask for."""
@@ -20,6 +18,7 @@ def cost(env: Env, as_json: Json = False) -> None:
     from daskstack.plan.gke.cost import estimate
     from daskstack.plan.gke.quota import quotas
     from daskstack.plan.review import load_reviewed
+    from daskstack.plan.warm import warm_groups
 
     # A stack that is over its budget is just the one whose costs are wanted.
     plan, _ = load_reviewed(Project.find().stack_file(env), env, budget=False)
@@ -28,15 +27,21 @@ def cost(env: Env, as_json: Json = False) -> None:
             f"Costs are known for the target gke only, and {env} runs on {plan.spec.target}."
         )
     gke, costs, quota = plan.spec.gke, estimate(plan), quotas(plan.pools.values())
+    warm_quota = quotas(plan.pools.values(), {name: pool.warm_nodes for name, pool in costs.pools.items()})
     if as_json:
         about = {"prices": {"date": PRICE_DATE, "region": PRICE_REGION}, "region": gke.region}
-        print_json(asdict(costs) | about | {"max_hourly_usd": gke.max_hourly_usd, "quota": quota})
+        limits = {"max_hourly_usd": gke.max_hourly_usd, "quota": quota, "warm_quota": warm_quota}
+        print_json(asdict(costs) | about | limits)
         return
-    models = [(name, *_range(model)) for name, model in costs.models.items()]
-    out.print(_pool_table(costs), end="\n\n")
-    out.print(text_table([("MODEL, ALONE", *_COLUMNS), *models]), end="\n\n")
-    needs = [(metric, str(amount)) for metric, amount in quota.items()]
-    out.print(text_table([(f"QUOTA IN {gke.region}", "NEEDED"), *needs]), end="\n\n")
+    has_warm = bool(warm_groups(plan))
+    models = [(name, *_range(model, has_warm)) for name, model in costs.models.items()]
+    out.print(_pool_table(costs, has_warm), end="\n\n")
+    out.print(text_table([("MODEL, ALONE", *_columns(has_warm)), *models]), end="\n\n")
+    needs = [(metric, str(amount), str(warm_quota[metric])) for metric, amount in quota.items()]
+    rows = [(f"QUOTA IN {gke.region}", "NEEDED", "USED WHILE WARM"), *needs]
+    out.print(text_table([row if has_warm else row[:-1] for row in rows]), end="\n\n")
+    if has_warm:
+        out.print("WARM is at rest, with the room that `warm` keeps while the models are awake.")
     out.print(f"List prices of {PRICE_DATE} in {PRICE_REGION}. Disks, NAT, traffic and logs come on top.")
     if gke.region != PRICE_REGION:
         out.print(f"Prices in {gke.region} differ.")
@@ -46,20 +51,23 @@ def cost(env: Env, as_json: Json = False) -> None:
         out.print(f"gke.max_hourly_usd allows {_usd(gke.max_hourly_usd)} an hour.")
 
 
-def _pool_table(costs: "Estimate") -> str:
-    rows = [("POOL", "MACHINE", "$/H A NODE", "NODES", *_COLUMNS)]
+def _pool_table(costs: "Estimate", has_warm: bool) -> str:
+    rows = [("POOL", "MACHINE", "$/H A NODE", "NODES", *_columns(has_warm))]
     for name, pool in costs.pools.items():
         machine = f"{pool.machine} (spot)" if pool.spot else pool.machine
-        rows.append(
-            (name, machine, _usd(pool.node_usd), f"{pool.rest_nodes} to {pool.max_nodes}", *_range(pool))
-        )
+        nodes = f"{pool.rest_nodes} to {pool.max_nodes}"
+        rows.append((name, machine, _usd(pool.node_usd), nodes, *_range(pool, has_warm)))
     if fee := costs.cluster_usd:
-        rows.append(("(cluster fee)", "", "", "", _usd(fee), _usd(fee)))
-    return text_table([*rows, ("(total)", "", "", "", *_range(costs.total))])
+        rows.append(("(cluster fee)", "", "", "", *(_usd(fee) for _ in _columns(has_warm))))
+    return text_table([*rows, ("(total)", "", "", "", *_range(costs.total, has_warm))])
 
 
-def _range(cost: "Cost") -> tuple[str, str]:
-    return _usd(cost.rest_usd), _usd(cost.max_usd)
+def _columns(has_warm: bool) -> list[str]:
+    return ["$/H AT REST", *(["$/H WARM"] if has_warm else []), "$/H AT MAX"]
+
+
+def _range(cost: "Cost", has_warm: bool) -> list[str]:
+    return [_usd(cost.rest_usd), *([_usd(cost.warm_usd)] if has_warm else []), _usd(cost.max_usd)]
 
 
 def _usd(amount: float | None) -> str:

@@ -43,7 +43,7 @@ from daskstack.protocol.messages import MalformedError, Message, UnknownKindErro
 from daskstack.protocol.reports import RESTARTED, ModelStatus
 from daskstack.protocol.scheduler_controller import Attach, Demand, Ping, Pong, Supply
 from daskstack.protocol.tls import Credentials, certificate_name, follow_certificate
-from daskstack.protocol.units import scheduler_unit
+from daskstack.protocol.units import Unit, scheduler_unit
 
 logger = logging.getLogger(__name__)
 
@@ -97,6 +97,10 @@ class ControllerServer:
 
     def status(self) -> dict[str, ModelStatus]:
         return {name: model.status() for name, model in sorted(self._models.items())}
+
+    def units(self) -> list[Unit]:
+        """Those of all models."""
+        return [unit for name in self._models for unit in self._platform.units(name)]
 
     def status_by_scheduler(self) -> dict[str, ModelStatus]:
         """Each generation's, by the name of its scheduler's unit."""

@@ -75,6 +75,7 @@ class GroupPlan(UnitPlan):
     template: PodTemplate | None = None
     # The group's own key. The shape's may also be the limit in the pod_template.
     disk: int | None = None
+    warm: int = 0
 
     @property
     def size(self) -> Size:
@@ -112,6 +113,11 @@ class StackPlan:
         wanted = self.spec.kubernetes.create_priority_class
         is_made = self.spec.target == "gke" if wanted is None else wanted
         return self.object_name(self.namespace, role="priority") if is_made else None
+
+    @property
+    def warm_priority_class(self) -> str:
+        """That of placeholders. It is made only if a group has `warm`."""
+        return self.object_name(self.namespace, role="warm")
 
     @property
     def dashboards(self) -> DashboardsSpec | None:
@@ -199,6 +205,7 @@ class StackPlan:
             cuda=group.cuda if group.worker == "cuda" else None,
             template=group.pod_template,
             disk=group.disk,
+            warm=group.warm,
         )
 
     def groups(self, model_name: str, model: ModelSpec) -> list[GroupPlan]:

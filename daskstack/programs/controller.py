@@ -19,14 +19,18 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     from daskstack.controller.kubernetes.api import Api
     from daskstack.controller.kubernetes.platform import KubernetesPlatform
     from daskstack.controller.kubernetes.service_pods import ServicePods
+    from daskstack.controller.kubernetes.warm_rooms import WarmRooms
 
     (stack,) = arguments
     api = Api.in_cluster()
     server = ControllerServer(KubernetesPlatform(api, stack))
-    tending = ServicePods(api, stack, server.status_by_scheduler).start()
+    rooms = WarmRooms(api, stack, server.units)
+    tending = [ServicePods(api, stack, server.status_by_scheduler).start()]
     ports = constants.CONTROLLER_PORT, constants.METRICS_PORT
-    await server.serve(None, ports, tls_folder, on_ready=lambda: None)
-    tending.cancel()
+    # Not before the platform's view is complete, when awake models would seem to sleep.
+    await server.serve(None, ports, tls_folder, on_ready=lambda: tending.append(rooms.start()))
+    for task in tending:
+        task.cancel()
 
 
 async def _on_local(tls_folder: Path, *arguments: str) -> None:

@@ -9,6 +9,12 @@ UNIT_LABEL = "daskstack/unit"
 GENERATION_LABEL = "daskstack/generation"
 # On a scheduler's pod while it has work. The stack's disruption budget selects it.
 BUSY_LABEL = "daskstack/busy"
+# On placeholders and their Deployment, and on the Deployments of the groups that they keep room for.
+ROOM_LABEL = "daskstack/room"
+# The values of ROLE_LABEL on placeholders, and on the pods that pull images ahead. Neither is a unit.
+WARM_ROLE, PULL_ROLE = "warm", "pull"
+# On the placeholders' Deployment, its `Room`. On a group's, its `warm`.
+ROOM_ANNOTATION, WARM_ANNOTATION = "daskstack/room", "daskstack/warm"
 DECLARATION_ANNOTATION = "daskstack/declaration"
 MODEL_REVISION_ANNOTATION = "daskstack/model-revision"
 

@@ -6,7 +6,7 @@ from typing import Literal
 from daskstack.errors import suggest
 from daskstack.spec.base import Conflict, Section, within
 from daskstack.spec.gke import GkeSpec
-from daskstack.spec.pod_settings import PodSettings
+from daskstack.spec.pod_settings import Image, PodSettings
 from daskstack.spec.pools import SYSTEM_POOL, PoolSpec, system_pool
 from daskstack.spec.values import DnsLabel, FiniteSeconds, Name, PositiveCount, Text, UserId
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, ModelSpec, SchedulerSpec
@@ -28,6 +28,7 @@ class KubernetesSpec(Section):
     disruption_budgets: bool = True
     # By default only on gke, whose deployer has the right to make objects outside a namespace.
     create_priority_class: bool | None = None
+    placeholder_image: Image | None = None
 
 
 class CertificatesSpec(Section):

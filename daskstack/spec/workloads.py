@@ -46,6 +46,7 @@ class GroupSpec(PodSettings):
     resources: dict[ResourceName, Amount] = {}
     min: Count = 0
     max: Count = 10
+    warm: Count = 0
     idle_timeout: Seconds = 60
     start_timeout: Seconds = 20 * 60
     drain_timeout: FiniteSeconds = 5 * 60

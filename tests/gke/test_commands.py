@@ -115,7 +115,7 @@ def test_cost_reports_even_a_stack_that_is_over_its_budget(project):
     project.write_stack(stack(gke={"location": "europe-west4-a", "max_hourly_usd": 1}))
     assert "gke.max_hourly_usd: with every pool full" in project.cli("preview", "dev", check=False).stderr
     report = json.loads(project.cli("cost", "dev", "--json").stdout)
-    assert report["total"] == {"rest_usd": 0.234, "max_usd": 5.325}
+    assert report["total"] == {"rest_usd": 0.234, "warm_usd": 0.234, "max_usd": 5.325}
     assert (report["prices"], report["quota"]["N2_CPUS"]) == (
         {"date": "2026-07-30", "region": "us-central1"},
         88,

@@ -16,6 +16,7 @@ from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.plan.kubernetes import kinds, objects
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Mounts, literal
+from daskstack.plan.kubernetes.rooms import room_of
 from daskstack.protocol import constants
 from daskstack.spec import ModelSpec
 from daskstack.spec.values import as_text, is_deferred
@@ -55,6 +56,9 @@ class KubernetesSite(Site):
         self.controller, self.controller_address = made["workload"], self._manifests.controller_address
         self.role, self.binding, self.service = made["role"], made["binding"], made["service"]
         self.network_policy, self.monitoring = made.get("network_policy"), made.get("monitoring")
+        # The placeholders' Deployments by name, and what they share. Groups with `warm` make them.
+        self.rooms: dict[str, pulumi.Resource] = {}
+        self._of_warm: dict[str, Any] = {}
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
         certificate = self._certificate(plan, constants.MODEL, plan.model, parent)
@@ -79,6 +83,8 @@ class KubernetesSite(Site):
         planned = objects.of_group(self._manifests, plan, self._mounts(plan, parent), revision)
         prerequisites = [scheduler.certificate, *self._prerequisites(plan)]
         workload: pulumi.Resource = create_all(planned, self._options(parent), prerequisites)["workload"]
+        if plan.warm:
+            self._keep_room(plan)
         return workload
 
     def access(self) -> dict[str, Any]:
@@ -94,6 +100,16 @@ class KubernetesSite(Site):
     def _prerequisites(self, plan: UnitPlan) -> list[pulumi.Resource]:
         """What must come before a unit's pods, and go after them."""
         return [self.priority_class] if self.priority_class and plan.priority_class else []
+
+    def _keep_room(self, plan: GroupPlan) -> None:
+        """Under the stack and not the model, since models share it."""
+        room, options = room_of(self._plan, plan), self._options(self._parent)
+        if not self._of_warm:
+            self._of_warm = create_all(objects.of_warm(self._manifests, self._plan.controller()), options, [])
+        if room.name not in self.rooms:
+            prerequisites = [*self._of_warm.values(), *self._prerequisites(plan)]
+            made = create_all(objects.of_room(self._manifests, room), options, prerequisites)
+            self.rooms[room.name] = made["workload"]
 
     def _make_provider(self) -> pulumi.ProviderResource:
         spec = self._plan.spec.kubernetes

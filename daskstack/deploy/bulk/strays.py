@@ -11,7 +11,7 @@ from daskstack.operations.kubernetes.namespace import Namespace
 from daskstack.plan.kubernetes.kinds import OF_MODELS, ROLE, Kind
 from daskstack.protocol.constants import STACK_LABEL
 
-# Each stack has one, and it is always recorded before any model's object is made.
+# Each stack's controller has one, and it is always recorded before any model's object is made.
 _ROLE = f"daskstack:index:DaskStack${ROLE.pulumi_type}::"
 _SECRET = "4dabf18193072939515e22adb298388d"
 _OURS = {"app.kubernetes.io/part-of": "daskstack"}
@@ -29,11 +29,13 @@ class Found:
 async def find(resources: Sequence[Resource]) -> list[Found]:
     """`resources` is Pulumi's state, with its secrets."""
     providers = {f"{one['urn']}::{one.get('id')}": one.get("inputs", {}) for one in resources}
-    found = []
+    found: list[Found] = []
     for role in (one for one in resources if _ROLE in one["urn"]):
         metadata, settings = role["outputs"]["metadata"], providers[role["provider"]]
         place = {key: _revealed(settings[key]) for key in ("kubeconfig", "context") if settings.get(key)}
         place["namespace"], stack = metadata["namespace"], metadata["labels"][STACK_LABEL]
+        if any((one.place, one.stack) == (place, stack) for one in found):
+            continue  # `warm` adds a second Role
         async with Namespace.at(place, stack) as namespace:
             if metadata["uid"] not in (one["metadata"]["uid"] for one in await namespace.find(ROLE, {})):
                 raise ConnectError(

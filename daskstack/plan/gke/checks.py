@@ -4,6 +4,7 @@ import ipaddress
 import math
 from collections.abc import Iterator
 
+from daskstack.plan import warm
 from daskstack.plan.findings import Finding
 from daskstack.plan.gke import fit
 from daskstack.plan.gke.cost import loads_of, resting_nodes
@@ -25,6 +26,7 @@ def check_stack(stack: StackPlan) -> Iterator[Finding]:
     yield from fit.check_controller(stack)
     for name, model in stack.spec.models.items():
         yield from fit.check_model(stack, name, model)
+    yield from warm.check_stack(stack)
     if stack.pools:
         yield from _check_crowding(stack)
         yield from _check_addresses(stack)
@@ -36,8 +38,14 @@ def _check_crowding(stack: StackPlan) -> Iterator[Finding]:
     """Models may well share a pool's limit, but not for what always runs, nor for their schedulers."""
     loads = list(loads_of(stack))
     awake = math.ceil(round(sum(load.at_most for load in loads if load.pool == SYSTEM_POOL), 6))
+    with_warm = resting_nodes(loads, warm.warm_nodes(stack, warm.warm_groups(stack)))
     for name, needed in (resting_nodes(loads) | {SYSTEM_POOL: awake}).items():
-        if needed > (limit := stack.pools[name].spec.max_nodes):
+        if needed <= (limit := stack.pools[name].spec.max_nodes) < with_warm.get(name, 0):
+            message = f"the groups' min and warm need {with_warm[name]} nodes, and it stops at {limit}."
+            yield Finding(
+                ("pools", name, "max_nodes"), f"{message} Raise max_nodes, or lower warm.", refuses=False
+            )
+        elif needed > limit:
             cause = (
                 "with every scheduler awake, this pool needs"
                 if name == SYSTEM_POOL

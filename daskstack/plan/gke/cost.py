@@ -1,13 +1,14 @@
-"""Dollars an hour for a GKE stack's machines, at rest and at the maximum."""
+"""Dollars an hour for a GKE stack's machines: at rest, while `warm` is kept, and at the maximum."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from daskstack.plan.findings import Finding
 from daskstack.plan.gke.pools import PoolPlan
 from daskstack.plan.units import GroupPlan, StackPlan, UnitPlan
+from daskstack.plan.warm import warm_groups, warm_nodes
 from daskstack.spec import GkeSpec
 
 CLUSTER_FEE_USD = 0.10
@@ -32,6 +33,8 @@ class Cost:
 
     rest_usd: float | None
     max_usd: float | None
+    # As at rest, with the placeholders that awake models have.
+    warm_usd: float | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class PoolCost(Cost):
     node_usd: float | None
     rest_nodes: int
     max_nodes: int
+    warm_nodes: int
 
 
 @dataclass(frozen=True)
@@ -54,19 +58,31 @@ class Estimate:
 
 def estimate(stack: StackPlan) -> Estimate:
     loads = list(loads_of(stack))
-    resting = resting_nodes(loads)
-    pools = {name: _pool_cost(pool, resting.get(name, 0)) for name, pool in stack.pools.items()}
+    never_asleep = {load.model for load in loads if load.group is None and load.at_rest}
+    groups = warm_groups(stack)
+    resting = resting_nodes(loads, warm_nodes(stack, (one for one in groups if one.model in never_asleep)))
+    warm = resting_nodes(loads, warm_nodes(stack, groups))
+    pools = {
+        name: _pool_cost(pool, resting.get(name, 0), warm.get(name, 0)) for name, pool in stack.pools.items()
+    }
+    warm_of: dict[str, list[GroupPlan]] = defaultdict(list)
+    for group in groups:
+        warm_of[group.model].append(group)
     by_model: dict[str | None, list[Load]] = defaultdict(list)
     for load in loads:
         by_model[load.model].append(load)
     fee = cluster_fee(stack.spec.gke)
     return Estimate(
         pools=pools,
-        models={name: _model_cost(by_model[name], pools) for name in stack.spec.models},
+        models={
+            name: _model_cost(by_model[name], pools, warm_nodes(stack, warm_of[name]), name in never_asleep)
+            for name in stack.spec.models
+        },
         cluster_usd=fee,
         total=Cost(
             _total([fee, *(pool.rest_usd for pool in pools.values())]),
             _total([fee, *(pool.max_usd for pool in pools.values())]),
+            _total([fee, *(pool.warm_usd for pool in pools.values())]),
         ),
     )
 
@@ -102,9 +118,9 @@ def loads_of(stack: StackPlan) -> Iterator[Load]:
             yield from load(name, group, group.shape.min, group.shape.max)
 
 
-def resting_nodes(loads: Iterable[Load]) -> dict[str, int]:
-    """By pool, the nodes that hold what never stops."""
-    nodes: dict[str, float] = defaultdict(float)
+def resting_nodes(loads: Iterable[Load], warm: Mapping[str, float] | None = None) -> dict[str, int]:
+    """By pool, the nodes that hold what never stops, and the placeholders that take `warm` nodes."""
+    nodes: dict[str, float] = defaultdict(float, warm or {})
     for load in loads:
         nodes[load.pool] += load.at_rest
     return {pool: math.ceil(round(count, 6)) for pool, count in nodes.items()}
@@ -113,7 +129,7 @@ def resting_nodes(loads: Iterable[Load]) -> dict[str, int]:
 def check_budget(gke: GkeSpec, pools: Iterable[PoolPlan]) -> Iterator[Finding]:
     if gke.max_hourly_usd is None:
         return
-    costs = {pool.name: _pool_cost(pool, 0).max_usd for pool in pools if pool.node}
+    costs = {pool.name: _pool_cost(pool, 0, 0).max_usd for pool in pools if pool.node}
     for name in (name for name, cost in costs.items() if cost is None):
         message = (
             "gke.max_hourly_usd needs this pool's price, which the catalog lacks. Set hourly_usd for a node."
@@ -130,22 +146,26 @@ def check_budget(gke: GkeSpec, pools: Iterable[PoolPlan]) -> Iterator[Finding]:
         )
 
 
-def _pool_cost(pool: PoolPlan, needed: int) -> PoolCost:
+def _pool_cost(pool: PoolPlan, needed: int, with_warm: int) -> PoolCost:
     spec, node = pool.spec, pool.node
     price = node.hourly_usd if node else None
-    resting = min(max(spec.min_nodes, needed), spec.max_nodes)
+    resting, warm = (min(max(spec.min_nodes, nodes), spec.max_nodes) for nodes in (needed, with_warm))
     return PoolCost(
         rest_usd=_times(resting, price),
         max_usd=_times(spec.max_nodes, price),
+        warm_usd=_times(warm, price),
         machine=spec.machine or "",
         spot=spec.spot,
         node_usd=price,
         rest_nodes=resting,
         max_nodes=spec.max_nodes,
+        warm_nodes=warm,
     )
 
 
-def _model_cost(loads: list[Load], pools: dict[str, PoolCost]) -> Cost:
+def _model_cost(
+    loads: list[Load], pools: dict[str, PoolCost], warm: dict[str, float], never_sleeps: bool
+) -> Cost:
     def usd(nodes: Iterable[tuple[str, float]]) -> float | None:
         by_pool: dict[str, float] = defaultdict(float)
         for pool, count in nodes:
@@ -154,7 +174,11 @@ def _model_cost(loads: list[Load], pools: dict[str, PoolCost]) -> Cost:
             _times(min(count, pools[pool].max_nodes), pools[pool].node_usd) for pool, count in by_pool.items()
         )
 
-    return Cost(usd((one.pool, one.at_rest) for one in loads), usd((one.pool, one.at_most) for one in loads))
+    resting = [(one.pool, one.at_rest) for one in loads]
+    with_warm = usd([*resting, *warm.items()])
+    # Placeholders add nothing at the maximum, since none is kept for a worker beyond `max`.
+    at_most = usd((one.pool, one.at_most) for one in loads)
+    return Cost(with_warm if never_sleeps else usd(resting), at_most, with_warm)
 
 
 def _times(nodes: float, price: float | None) -> float | None:

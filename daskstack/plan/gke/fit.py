@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 
-from daskstack.plan import ignored_settings
+from daskstack.plan import ignored_settings, warm
 from daskstack.plan.envelope import check_workers
 from daskstack.plan.findings import Finding, describe
 from daskstack.plan.gke import catalog
@@ -43,6 +43,7 @@ def check_model(stack: StackPlan, name: str, model: ModelSpec) -> Iterator[Findi
 def check_group(stack: StackPlan, plan: GroupPlan, group: GroupSpec) -> Iterator[Finding]:
     path = _declared_at(stack, plan, group, _SIZE_KEYS)
     pool = stack.pools.get(plan.pool or "")
+    yield from warm.check_group(stack, plan)
     if stack.spec.target == "gke" and plan.pool is None:
         yield Finding(
             (*path, "pool"), "on the target gke a group needs a pool. Name one of those under pools."

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from daskstack.plan.gke.pools import PoolPlan
 
@@ -11,12 +11,15 @@ _OWN_CPU_METRIC = ("n2", "n2d", "c2", "c2d", "c3", "t2a", "t2d", "m1", "m2", "m3
 _OWN_GPU_METRIC = ("T4", "P4", "V100", "P100", "L4", "A100", "A100_80GB")
 
 
-def quotas(pools: Iterable[PoolPlan]) -> dict[str, int]:
-    """By Google's metric, with the spare node that an upgrade adds."""
+def quotas(pools: Iterable[PoolPlan], counts: Mapping[str, int] | None = None) -> dict[str, int]:
+    """By Google's metric, for `counts` nodes of each pool. By default they are full, with an upgrade's spare.
+
+    Placeholders' nodes are among a pool's `max_nodes`, so `warm` needs no more than that.
+    """
     needed: Counter[str] = Counter()
     for pool in pools:
         if node := pool.node:
-            nodes = pool.spec.max_nodes + pool.spare_nodes
+            nodes = pool.spec.max_nodes + pool.spare_nodes if counts is None else counts[pool.name]
             vcpus, gpus = math.ceil(nodes * node.machine.vcpus), nodes * node.gpu_count
             needed.update(
                 {_cpu_metric(node.machine.family, pool.spec.spot): vcpus, "CPUS_ALL_REGIONS": vcpus}

@@ -6,7 +6,7 @@ from typing import Any
 
 from daskstack.plan import commands
 from daskstack.plan.gke import manifests as gke
-from daskstack.plan.kubernetes import lost_nodes, pod_spec, stop_hook, template_overlay
+from daskstack.plan.kubernetes import lost_nodes, pod_spec, rooms, stop_hook, template_overlay
 from daskstack.plan.kubernetes.pod_spec import CODE_FOLDER, TLS_FOLDER, Manifest, Mounts
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.protocol import constants
@@ -79,16 +79,15 @@ class Manifests:
             "spec": {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress},
         }
 
-    def priority_class(self) -> Manifest:
-        metadata = self.metadata(self.stack.priority_class)
+    def priority_class(self, name: str | None, value: int, description: str) -> Manifest:
+        metadata = self.metadata(name)
         del metadata["namespace"]
-        return {
-            "metadata": metadata,
-            "description": "daskstack's schedulers and controller, whose loss ends or holds up running jobs.",
-            "value": _PRIORITY,
-            # A scheduler that wakes waits for a node, and does not end another's work to get one.
-            "preemptionPolicy": "Never",
-        }
+        # A pod of ours waits for a node, and does not end another's work to get one.
+        return {"metadata": metadata, "description": description, "value": value, "preemptionPolicy": "Never"}
+
+    def services_priority_class(self) -> Manifest:
+        description = "daskstack's schedulers and controller, whose loss ends or holds up running jobs."
+        return self.priority_class(self.stack.priority_class, _PRIORITY, description)
 
     def scheduler_budget(self) -> Manifest:
         """One for all models. The controller labels the schedulers that have work."""
@@ -121,11 +120,11 @@ class Manifests:
         ]
         return {"metadata": self.metadata(plan.name), "rules": rules}
 
-    def controller_binding(self, plan: UnitPlan) -> Manifest:
+    def controller_binding(self, plan: UnitPlan, role: str) -> Manifest:
         account = plan.settings.service_account or plan.name
         return {
-            "metadata": self.metadata(plan.name),
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": plan.name},
+            "metadata": self.metadata(role),
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": role},
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": self.stack.namespace}],
         }
 
@@ -200,7 +199,12 @@ class Manifests:
         strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}
         _name_image(template)
         declared = _declared(Declaration.of_group(plan.model, plan.shape), revision)
-        return self._deployment(plan, template, plan.shape.min, strategy, declared)
+        deployment = self._deployment(plan, template, plan.shape.min, strategy, declared)
+        if plan.warm:
+            # Not on its pods, so that a new `warm` restarts nothing.
+            deployment["metadata"]["labels"][constants.ROOM_LABEL] = rooms.room_of(self.stack, plan).name
+            deployment["metadata"]["annotations"][constants.WARM_ANNOTATION] = str(plan.warm)
+        return deployment
 
     def certificate_name(self, plan: UnitPlan) -> str:
         """Only a new authority changes it, and so restarts pods. They take up a renewal as they run."""

@@ -7,9 +7,10 @@ from typing import Any
 
 from daskstack.plan.gke import manifests as gke
 from daskstack.plan.gke.dashboards import Dashboards
-from daskstack.plan.kubernetes import kinds
+from daskstack.plan.kubernetes import kinds, placeholders
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Manifest, Mounts
+from daskstack.plan.kubernetes.rooms import RoomPlan, room_of
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.protocol.constants import VARIABLES_SUFFIX
 from daskstack.protocol.outputs import SECRET_KEY
@@ -40,7 +41,7 @@ def namespace(manifests: Manifests) -> KubeObject:
 
 def priority_class(manifests: Manifests) -> KubeObject:
     name = manifests.stack.object_name(role="priority")
-    return KubeObject(kinds.PRIORITY_CLASS, name, manifests.priority_class())
+    return KubeObject(kinds.PRIORITY_CLASS, name, manifests.services_priority_class())
 
 
 def controller_account(manifests: Manifests, plan: UnitPlan) -> KubeObject:
@@ -61,7 +62,7 @@ def of_controller(manifests: Manifests, plan: UnitPlan, mounts: Mounts) -> Objec
         objects["budget"] = KubeObject(kinds.DISRUPTION_BUDGET, name, manifests.controller_budget(plan))
     objects |= {
         "role": KubeObject(kinds.ROLE, name, manifests.controller_role(plan)),
-        "binding": KubeObject(kinds.ROLE_BINDING, name, manifests.controller_binding(plan), after=("role",)),
+        "binding": _binding(manifests, plan, name),
         "service": KubeObject(kinds.SERVICE, name, manifests.controller_service(plan)),
         "workload": KubeObject(
             kinds.DEPLOYMENT, name, manifests.controller(plan, mounts), after=("binding",)
@@ -71,6 +72,26 @@ def of_controller(manifests: Manifests, plan: UnitPlan, mounts: Mounts) -> Objec
         monitoring = {"metadata": manifests.metadata(name), "spec": gke.monitoring_spec(plan)}
         objects["monitoring"] = KubeObject(kinds.POD_MONITORING, name, monitoring)
     return objects
+
+
+def of_warm(manifests: Manifests, controller: UnitPlan) -> Objects:
+    """What all placeholders share."""
+    name = manifests.stack.object_name(role="warm")
+    return {
+        "priority_class": KubeObject(kinds.PRIORITY_CLASS, name, placeholders.priority_class(manifests)),
+        "role": KubeObject(kinds.ROLE, name, placeholders.role(manifests, name)),
+        "binding": _binding(manifests, controller, name),
+    }
+
+
+def of_room(manifests: Manifests, plan: RoomPlan) -> Objects:
+    manifest = placeholders.deployment(manifests, plan)
+    return {"workload": KubeObject(kinds.DEPLOYMENT, plan.name, manifest, is_scaled=True)}
+
+
+def _binding(manifests: Manifests, controller: UnitPlan, role: str) -> KubeObject:
+    manifest = manifests.controller_binding(controller, role)
+    return KubeObject(kinds.ROLE_BINDING, role, manifest, after=("role",))
 
 
 def of_dashboards(dashboards: Dashboards, models: Iterable[str]) -> Objects:
@@ -151,11 +172,17 @@ def render(stack: StackPlan) -> list[Manifest]:
     listed += of_controller(manifests, controller, _mounts(manifests, controller)).values()
     if stack.dashboards:
         listed += of_dashboards(Dashboards(manifests, stack.dashboards), stack.spec.models).values()
+    rooms: dict[str, RoomPlan] = {}
     for name, model in stack.spec.models.items():
         scheduler = stack.scheduler(name, model)
         listed += of_scheduler(manifests, scheduler, model, _mounts(manifests, scheduler)).values()
         for group in stack.groups(name, model):
             listed += of_group(manifests, group, _mounts(manifests, group)).values()
+            if group.warm:
+                room = room_of(stack, group)
+                rooms[room.name] = room
+    listed += of_warm(manifests, controller).values() if rooms else []
+    listed += [one for room in rooms.values() for one in of_room(manifests, room).values()]
     return [{"apiVersion": one.kind.api_version, "kind": one.kind.name, **one.manifest} for one in listed]
 
 

@@ -19,8 +19,9 @@ Manifest = dict[str, Any]
 
 CODE_FOLDER = "/opt/daskstack/code"
 TLS_FOLDER = "/opt/daskstack/tls"
+ISTIO_LABEL = "sidecar.istio.io/inject"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
-_ISTIO = "sidecar.istio.io/inject"
 _SHARED_MEMORY = "/dev/shm"
 
 
@@ -55,16 +56,16 @@ def template(
             *(_entry(name, env[name], mounts) for name in sorted(env)),
         ],
         ports=[{"name": name, "containerPort": port} for name, port in ports.items()],
-        resources=_resources(plan),
+        resources=resources(plan),
         readinessProbe=probe and {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 30} | probe,
         terminationMessagePolicy="FallbackToLogsOnError",
         volumeMounts=volume_mounts,
     )
     # Workers dial each other by pod address and bring their own TLS, which a mesh's proxy breaks.
-    mesh = {} if _ISTIO in settings.annotations else {_ISTIO: "false"}
+    mesh = {} if ISTIO_LABEL in settings.annotations else {ISTIO_LABEL: "false"}
     # The cluster autoscaler may move only the controller: evicting a scheduler or a worker loses work.
     may_be_evicted = "true" if plan.kind is UnitKind.CONTROLLER else "false"
-    shield = {"cluster-autoscaler.kubernetes.io/safe-to-evict": may_be_evicted}
+    shield = {SAFE_TO_EVICT: may_be_evicted}
     return {
         "metadata": {
             "labels": mesh | settings.labels | plan.labels,
@@ -145,7 +146,7 @@ def _entry(name: str, value: Any, mounts: Mounts) -> Any:
     )
 
 
-def _resources(plan: UnitPlan) -> Manifest:
+def resources(plan: UnitPlan) -> Manifest:
     requests = {"cpu": format_cores(plan.cores), "memory": format_bytes(plan.memory)}
     gpus = {GPU_RESOURCE: str(plan.gpus)} if plan.gpus else {}
     if not isinstance(plan, GroupPlan):
