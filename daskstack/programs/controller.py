@@ -25,6 +25,7 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     api = Api.in_cluster()
     server = ControllerServer(KubernetesPlatform(api, stack))
     rooms = WarmRooms(api, stack, server.units)
+    server.pools.warm = rooms.scheduled
     tending = [ServicePods(api, stack, server.status_by_scheduler).start()]
     ports = constants.CONTROLLER_PORT, constants.METRICS_PORT
     # Not before the platform's view is complete, when awake models would seem to sleep.
