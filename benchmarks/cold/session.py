@@ -1,6 +1,7 @@
 """One waking of a model: a real scheduler with the real agent, and its fake workers and clients."""
 
 import asyncio
+import pickle
 import time
 from collections.abc import Callable
 from typing import Any
@@ -38,12 +39,15 @@ class Session:
             if not name.startswith(_KEPT_CALLBACKS):
                 callback.stop()
         scheduler.rpc = FakeRpc(scheduler.rpc, self._workers)
-        await Agent(scheduler, link, time.time, "scheduler").begin("tcp://127.0.0.1")
+        self._agent = Agent(scheduler, link, time.time, "scheduler")
+        await self._agent.begin("tcp://127.0.0.1")
 
     async def close(self) -> None:
         for worker in self._workers.values():
             worker.abort()
         await self._scheduler.close()
+        # `asyncio.wait_for` can swallow a cancellation, and here no exit of the process ends the agent.
+        await self._agent.before_close()
 
     def new_worker(self, number: int, shape: Shape) -> FakeWorker:
         worker = _Worker(self._scheduler, number, shape, self._costs)
@@ -74,7 +78,7 @@ class Session:
         )
         await self._scheduler.add_client(client, name, {"packages": {}})
         if client.failure:
-            raise RuntimeError(f"Job {number} of {job.model} failed: {client.failure}")
+            raise RuntimeError(f"Job {number} of {job.model} failed: {pickle.loads(client.failure)}")
 
 
 class _Worker(FakeWorker):
@@ -109,7 +113,7 @@ class _Client:
 
     def __init__(self, keys: list[Any]) -> None:
         self.outbox: list[dict[str, Any]] = []
-        self.failure: object = None
+        self.failure = b""
         self._missing, self._has_left = set(keys), asyncio.Event()
 
     async def read(self) -> dict[str, Any]:
@@ -123,7 +127,7 @@ class _Client:
             if message["op"] == "key-in-memory":
                 self._missing.discard(message["key"])
             elif message["op"] == "task-erred":
-                self.failure = message
+                self.failure = message["exception"]
         if self.failure or not self._missing:
             self.abort()
         return 0

@@ -21,9 +21,10 @@ from benchmarks.cold.session import Session
 from benchmarks.cold.virtual_time import elapsed
 from benchmarks.cold.workloads import DEFAULT_GROUP, GROUPS, Job
 from benchmarks.scale.fakes import FakeWorker
+from daskstack.controller.memories import Memories
+from daskstack.controller.pools import Pools
 from daskstack.controller.replicas import Attention, sizes
 from daskstack.loops import supervise
-from daskstack.protocol.memory import Memory
 from daskstack.protocol.messages import decode, encode
 from daskstack.protocol.scheduler_controller import Demand, Supply
 from daskstack.protocol.units import Declaration, Instance, Shape, Unit, worker_units
@@ -31,8 +32,10 @@ from daskstack.spec.workloads import SchedulerSpec
 
 # From a change to the controller's acting on it, and from a worker's exit to its pod's removal.
 _REACTION_SECONDS, _EXIT_SECONDS = 0.05, 1
-# For one job, and for everything to end after the last.
-_MOST_SECONDS = 3 * 3600
+# What the controller says of a pool also changes with time alone.
+_REFRESH_SECONDS = 5
+# For everything to end after the last job is due.
+_MOST_SECONDS = 6 * 3600
 _GIB = 2**30
 _SHAPES = {
     "cpu": Shape("cpu", memory=4 * _GIB),
@@ -106,21 +109,24 @@ class _Stack:
     def __init__(self, scenario: Scenario, has_failed: Callable[[], bool]) -> None:
         self.scenario, self._has_failed, self.pod_numbers = scenario, has_failed, itertools.count()
         self.cluster = Cluster(scenario.rules, scenario.slow_pulls, scenario.seed, self._pod_changed)
+        self.memories, self.pools = Memories(), Pools()
         self._models = {job.model: _Model(job.model, self) for job in scenario.jobs}
         self._trace: list[tuple[float, str]] = []
         self._seconds: dict[int, float] = {}
-        self._has_changed = asyncio.Event()
+        self._has_changed, self._is_tick_due = asyncio.Event(), asyncio.Event()
 
     async def play(self) -> Outcome:
         supervise("The cluster autoscaler", self.cluster.autoscale)
         supervise("The controller", self._control)
+        supervise("The controller's ticks", self._tick)
         jobs = asyncio.gather(*map(self._play_jobs, self._models.values()))
-        deadline = max(job.at for job in self.scenario.jobs) + 2 * _MOST_SECONDS
+        deadline = max(job.at for job in self.scenario.jobs) + _MOST_SECONDS
         while not jobs.done() or self.cluster.nodes:
             if self._has_failed() or elapsed() > deadline:
-                raise RuntimeError(f"Jobs or nodes are left after {elapsed():.0f} s: {self._trace[-5:]}")
+                raise self._failure("Jobs or nodes are left")
             await asyncio.sleep(10)
-        jobs.result()
+        if error := jobs.exception():
+            raise self._failure(str(error)) from error
         for model in self._models.values():
             await model.sleep()
         return Outcome(
@@ -135,6 +141,10 @@ class _Stack:
 
     def changed(self) -> None:
         self._has_changed.set()
+
+    def _failure(self, what: str) -> RuntimeError:
+        latest = "".join(f"\n{at:9.1f}  {line}" for at, line in self._trace[-20:])
+        return RuntimeError(f"{what} after {elapsed():.0f} s. The latest changes:{latest}")
 
     def _pod_changed(self, pod: Pod, what: str) -> None:
         self.note(pod.image, f"  {pod.view.name} {what}")
@@ -157,8 +167,21 @@ class _Stack:
             self._has_changed.clear()
             for model in self._models.values():
                 await model.reconcile()
-            for model in self._models.values():
-                model.supply()
+            self._supply()
+            self._is_tick_due.set()
+
+    async def _tick(self) -> NoReturn:
+        """The controller looks at its pools once a second. Most ticks that follow no change are left out."""
+        while True:
+            await self._is_tick_due.wait()
+            await asyncio.sleep(1 - elapsed() % 1)
+            self._is_tick_due.clear()
+            self.pools.observe([unit for model in self._models.values() for unit in model.units], elapsed())
+            self._supply()
+
+    def _supply(self) -> None:
+        for model in self._models.values():
+            model.supply()
 
 
 class _Model:
@@ -176,7 +199,7 @@ class _Model:
             shape = replace(shape, adds_nodes=scenario.adds_nodes)
             self._units.append(Unit(f"{name}-{group}", Declaration.of_group(name, shape)))
         self._pods: dict[str, dict[Pod, FakeWorker]] = {unit.name: {} for unit in self._units}
-        self._attention, self._memory = Attention(), Memory()
+        self._attention = Attention()
         self._session: Session | None = None
         self._on_supply: Callable[[Supply], None] | None = None
         self._told: Supply | None = None
@@ -208,18 +231,22 @@ class _Model:
 
     async def run(self, on_supply: Callable[[Supply], None]) -> NoReturn:
         self._on_supply, self._attention.absent_since = on_supply, elapsed()
-        self._stack.changed()
         while True:
-            await asyncio.Event().wait()
+            self._stack.changed()
+            await asyncio.sleep(_REFRESH_SECONDS)
 
     async def tell(self, demand: Demand) -> None:
         before, self._attention.demand = self._attention.demand, demand
         if before is None or replace(before, report=demand.report) != demand:
-            self._memory = self._memory.updated(decode(encode(demand), Demand).learnt)
+            self._stack.memories.learn(self.name, decode(encode(demand), Demand).learnt)
             self._stack.changed()
 
     def supply(self) -> None:
-        if self._on_supply and (supply := Supply(self.units, memory=self._memory)) != self._told:
+        if self._on_supply is None:
+            return
+        units, stack = self.units, self._stack
+        supply = Supply(units, memory=stack.memories.recall(self.name), pools=stack.pools.states(units))
+        if supply != self._told:
             self._told = supply
             self._on_supply(supply)
 
