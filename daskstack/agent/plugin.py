@@ -1,6 +1,7 @@
 """The agent in a scheduler: passes Dask's events to its parts, and reports each step to the controller."""
 
 import asyncio
+import math
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
@@ -42,6 +43,7 @@ from daskstack.agent.task_usage import TaskCounters
 from daskstack.agent.worker_waits import WorkerWaits
 from daskstack.loops import supervise
 from daskstack.protocol.client_scheduler import PACKAGES_TOPIC, InstalledPackages
+from daskstack.protocol.memory import Memory
 from daskstack.protocol.messages import to_data
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand, Supply
@@ -49,6 +51,8 @@ from daskstack.protocol.units import Shape, scheduler_unit
 
 # An `up` that renames a group removes the old one and adds the new one within this time.
 REDEPLOY_SECONDS = 10
+# While a job runs, the controller is told this often what has been measured.
+LEARNT_SECONDS = 10
 
 
 class Agent(SchedulerPlugin):
@@ -79,6 +83,7 @@ class Agent(SchedulerPlugin):
         self._has_supply = asyncio.Event()
         self._routed_shapes: dict[str, Shape] = {}
         self._shapes_changed_at: float | None = None
+        self._learnt, self._learnt_at = Memory(), -math.inf
         self._loops: list[asyncio.Task[None]] = []
 
     async def begin(self, dashboard_host: str) -> None:
@@ -174,6 +179,9 @@ class Agent(SchedulerPlugin):
     def _take_supply(self, supply: Supply) -> None:
         if own := scheduler_unit(supply.units):
             self._idle.timeout = own.declaration.idle_timeout
+        self.registry.pools = supply.pools
+        self._autoscaler.start_times.recalled = supply.memory.starts
+        self._load.timings.recalled = supply.memory.tasks
         for record, ending in self.registry.update(supply.units):
             self._blame.instance_ended(record, ending)
         if self.registry.shapes != self._routed_shapes:
@@ -222,6 +230,10 @@ class Agent(SchedulerPlugin):
         # A published dataset is among the tasks, so it too keeps the scheduler awake.
         is_used = bool(clients or self._scheduler.tasks or self._requests)
         reports = {group: self._autoscaler.report(group) for group in choices}
+        # At once when the last job has left, since the next may restart this process for its code.
+        if not clients or now - self._learnt_at >= LEARNT_SECONDS:
+            self._learnt = Memory(self._autoscaler.start_times.learnt, self._load.timings.learnt())
+            self._learnt_at = now
         return Demand(
             workers={group: choice.replicas for group, choice in choices.items()},
             retire=frozenset(name for choice in choices.values() for name in choice.delete),
@@ -230,4 +242,5 @@ class Agent(SchedulerPlugin):
             scale_requests=self._requests.timed,
             kill=frozenset(name for choice in choices.values() for name in choice.kill),
             surge=self._autoscaler.surging(),
+            learnt=self._learnt,
         )

@@ -24,6 +24,7 @@ from daskstack.agent.instances.scale_down import (
     cheaper_groups,
     choose_to_drain,
     room,
+    sparing_paid,
 )
 from daskstack.loops import supervise
 from daskstack.protocol.units import Shape
@@ -54,7 +55,7 @@ class DrainManager:
         self.scatters: Counter[str] = Counter()
         self.completed: Counter[str] = Counter()
 
-    def resize(self, shape: Shape, target: int, pinned: Collection[str]) -> ScaleDown:
+    def resize(self, shape: Shape, target: int, pinned: Collection[str], *, keeps_paid: bool) -> ScaleDown:
         """Start or undo drains, so that `target` instances of the group serve."""
         missing = target - len(self._registry.records(shape.name, State.SERVING, State.RESUMING))
         self._shortage[shape.name] = missing
@@ -68,7 +69,10 @@ class DrainManager:
         candidates = {name: self._candidate(record, pinned, copied) for name, record in serving.items()}
         elsewhere = sum(map(self._room_in, cheaper_groups(shape, self._registry.shapes)))
         under_way = self.bytes_to_move(shape.name, *EMPTYING)
-        outcome = choose_to_drain(shape, candidates.values(), len(serving) - target, elsewhere - under_way)
+        surplus, shared = len(serving) - target, self._registry.pool(shape).shared_nodes
+        outcome = choose_to_drain(shape, candidates.values(), surplus, elsewhere - under_way, shared)
+        if keeps_paid:
+            outcome = sparing_paid(outcome, candidates.values(), shared)
         if outcome.to_drain:
             logger.info("Draining as surplus: %s", ", ".join(outcome.to_drain))
         for name in outcome.to_drain:
@@ -257,6 +261,7 @@ class DrainManager:
             stored_bytes=stored,
             unique_bytes=max(unique, int(holds_results)),
             blocked_reason=blocked_reason,
+            node=record.pod.node if record.pod else "",
         )
 
     def _room_in(self, group: str) -> int:

@@ -1,9 +1,10 @@
 """How many replicas a group should have, and which of its pods to delete. Pure."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from daskstack.agent.instances.record import InstanceRecord, State
+from daskstack.protocol.units import Step
 
 _STAYING = (State.SERVING, State.BLOCKED, State.REPLACING, State.DRAINING, State.RESUMING)
 _ENDING = (State.TERMINATING, State.DRAINED, State.DROPPED)
@@ -37,9 +38,13 @@ def choose_pods(wanted: int, records: Collection[InstanceRecord]) -> PodChoice:
             # A pod that crashed under a task would sit out a back-off. Its replacement has none.
             delete.add(record.name)
         elif record.pod.phase == "pending":
-            pending.append(record.name)
+            pending.append(record.pod)
         else:
-            running.append(record.name)
+            running.append(record.pod)
+    # Those that have come the least far go first.
+    pending.sort(key=lambda pod: get_args(Step).index(pod.step))
     surplus = max(staying + len(pending) + len(running) - replicas, 0)
     kill = frozenset(record.name for record in records if record.state is State.DROPPED)
-    return PodChoice(replicas, frozenset(delete.union([*pending, *running][:surplus])), kill)
+    return PodChoice(
+        replicas, frozenset(delete.union(pod.name for pod in [*pending, *running][:surplus])), kill
+    )

@@ -8,6 +8,7 @@ from distributed.scheduler import WorkerState
 from daskstack.agent.instances.record import InstanceRecord, State
 from daskstack.protocol.constants import MOST_WORKERS
 from daskstack.protocol.messages import from_data
+from daskstack.protocol.scheduler_controller import PoolState
 from daskstack.protocol.scheduler_worker import INTRODUCTION, Introduction
 from daskstack.protocol.units import Ending, Shape, Trouble, Unit, worker_units
 
@@ -46,6 +47,7 @@ class Registry:
         self.shapes: dict[str, Shape] = {}
         self.units: dict[str, Unit] = {}
         self.default: str | None = None
+        self.pools: dict[str, PoolState] = {}
         # The versions of the packages that each group's latest worker had.
         self.packages: dict[str, dict[str, str]] = {}
         self.workers: dict[str | None, set[WorkerState]] = defaultdict(set)
@@ -67,6 +69,9 @@ class Registry:
 
     def joined(self, group: str | None = None) -> list[InstanceRecord]:
         return [record for record in self.records(group) if record.workers]
+
+    def pool(self, shape: Shape) -> PoolState:
+        return self.pools.get(shape.pool) or PoolState()
 
     def record_at(self, address: str) -> InstanceRecord | None:
         return self._by_address[address][1] if address in self._by_address else None

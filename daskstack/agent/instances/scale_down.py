@@ -1,8 +1,9 @@
 """Which instances to drain when a group shrinks. Pure."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dask.utils import format_bytes
 
@@ -21,6 +22,8 @@ class Candidate:
     unique_bytes: int = 0
     # Why it cannot be drained, such as an actor.
     blocked_reason: str | None = None
+    # Empty on `local`.
+    node: str = ""
 
 
 @dataclass
@@ -36,14 +39,18 @@ def room(shape: Shape, stored_bytes: int) -> int:
 
 
 def choose_to_drain(
-    shape: Shape, candidates: Collection[Candidate], surplus: int, room_elsewhere: int
+    shape: Shape,
+    candidates: Collection[Candidate],
+    surplus: int,
+    room_elsewhere: int,
+    shared_nodes: Collection[str] = (),
 ) -> ScaleDown:
-    """The idlest and emptiest candidates, as long as the remaining workers can hold their results."""
+    """The candidates that are best to lose, as long as the remaining workers can hold their results."""
     outcome = ScaleDown()
     free = room_elsewhere + sum(room(shape, one.stored_bytes) for one in candidates)
     to_move = 0
     staying: list[Candidate] = []
-    for one in sorted(candidates, key=_cost):
+    for one in _best_to_lose(candidates, shared_nodes):
         if len(outcome.to_drain) == surplus:
             break
         free_after = free - room(shape, one.stored_bytes)
@@ -61,6 +68,20 @@ def choose_to_drain(
         no_room = f"{size} of results are still wanted, and no other worker has room"
         outcome.reason = f"keeping {len(staying)} more: {staying[0].blocked_reason or no_room}"
     return outcome
+
+
+def sparing_paid(
+    outcome: ScaleDown, candidates: Collection[Candidate], shared_nodes: Collection[str]
+) -> ScaleDown:
+    """Spares the instances whose nodes would stay in use without them."""
+    leaving = set(outcome.to_drain)
+    paid = {*shared_nodes, *(one.node for one in candidates if one.name not in leaving)} - {""}
+    spared = {one.name for one in candidates if one.node in paid} & leaving
+    if not spared:
+        return outcome
+    reason = f"keeping {len(spared)} more: their nodes are in use anyway, and a new node is slow"
+    to_drain = [name for name in outcome.to_drain if name not in spared]
+    return replace(outcome, to_drain=to_drain, reason=outcome.reason or reason)
 
 
 def cheaper_groups(shape: Shape, shapes: Mapping[str, Shape]) -> list[str]:
@@ -82,5 +103,17 @@ def cheaper_group_for_results(shape: Shape, result_bytes: int, shapes: Mapping[s
     return None
 
 
-def _cost(one: Candidate) -> tuple[object, ...]:
-    return one.blocked_reason is not None, one.tasks, one.unique_bytes, one.name
+def _best_to_lose(candidates: Collection[Candidate], shared_nodes: Collection[str]) -> list[Candidate]:
+    """The idlest first. Among those, node by node, so that as many nodes as possible end up empty."""
+    staying = {*shared_nodes, *(one.node for one in candidates if one.tasks or one.blocked_reason)}
+    instances, unique_bytes = Counter[str](), Counter[str]()
+    for one in candidates:
+        instances[one.node] += 1
+        unique_bytes[one.node] += one.unique_bytes
+
+    def cost(one: Candidate) -> tuple[object, ...]:
+        is_kept = one.node in staying
+        node = () if is_kept else (instances[one.node], unique_bytes[one.node], one.node)
+        return one.blocked_reason is not None, one.tasks, is_kept, node, one.unique_bytes, one.name
+
+    return sorted(candidates, key=cost)

@@ -14,16 +14,18 @@ from daskstack.agent.instances.registry import Registry
 from daskstack.agent.instances.scale_down import cheaper_group_for_results, room
 from daskstack.agent.news import News
 from daskstack.agent.routing.router import Router
-from daskstack.agent.scaling.demand import TaskLoad, workers_needed
+from daskstack.agent.scaling.demand import Workforce, workers_needed
 from daskstack.agent.scaling.forecast import Capacity
 from daskstack.agent.scaling.group_state import GroupState
 from daskstack.agent.scaling.scale_requests import ScaleRequests
+from daskstack.agent.scaling.starts import Starts, StartTimes
 from daskstack.agent.scaling.target import within_model_limit
 from daskstack.agent.scaling.task_load import LoadReader, ReadyWork
 from daskstack.agent.scaling.wait_reader import WaitReader
 from daskstack.agent.scaling.wait_reasons import Wait
 from daskstack.agent.scaling.waiting_work import WaitingWork
 from daskstack.protocol.constants import MOST_WORKERS
+from daskstack.protocol.memory import usual
 from daskstack.protocol.reports import GroupReport
 from daskstack.protocol.units import Shape
 
@@ -44,6 +46,7 @@ class Autoscaler:
         self._registry, self._router, self._drains = registry, router, drains
         self._load, self._requests = load, requests
         self._groups: dict[str, GroupState] = {}
+        self.start_times = StartTimes()
         self._waits = WaitReader(scheduler, registry)
         self._waiting_work = WaitingWork(scheduler, registry, router, load.tasks, self._groups, news)
         self._awaited: list[Mapping[str, int]] = []
@@ -58,7 +61,8 @@ class Autoscaler:
             state.bounds = self._requests.bounds(shapes[name], busy_clients)
         work = self._load.ready({name: state.bounds.ceiling for name, state in self._groups.items()})
         self.pinned = work.pinned
-        self._update_needs(work, now)
+        self._follow_starts(now)
+        self._update_needs(work)
         # The most expensive group shrinks first, while cheaper workers are still there to take its results.
         for shape in sorted(shapes.values(), key=lambda one: one.size, reverse=True):
             self._resize(shape, work, now, controller_is_away)
@@ -116,7 +120,7 @@ class Autoscaler:
             draining=len(self._registry.joined(group)) - running - blocked,
             waiting_tasks=state.wait.tasks,
             reason=state.wait.reason or state.scale_down.reason or "",
-            start_seconds=round(state.timer.seconds, 2) if state.timer.starts else 0,
+            start_seconds=state.outlook.usual_seconds,
             drains=self._drains.completed[group],
             blocked=blocked,
         )
@@ -125,23 +129,31 @@ class Autoscaler:
         for name in self._groups.keys() - self._registry.shapes.keys():
             del self._groups[name]
         for name in self._registry.shapes.keys() - self._groups.keys():
-            self._groups[name] = GroupState(Wait(self._registry.shapes[name]))
+            self._groups[name] = GroupState(Wait(self._registry.shapes[name]), Starts(self.start_times))
             # The workers of an earlier scheduler get a full idle timeout to rejoin and find work.
             self._groups[name].target.note(self._registry.units[name].replicas, now)
 
-    def _update_needs(self, work: ReadyWork, now: float) -> None:
-        horizons = {name: state.timer.seconds for name, state in self._groups.items()}
-        upcoming = self._load.upcoming({name: self._capacity(name, now) for name in self._groups}, horizons)
+    def _follow_starts(self, now: float) -> None:
+        registry = self._registry
         for name, state in self._groups.items():
-            serving = len(self._registry.serving(name))
-            for_work = workers_needed(
-                self._registry.shapes[name],
-                work.loads[name],
-                upcoming.get(name, TaskLoad()),
-                serving=serving,
-                stored_bytes=self._stored_bytes(name),
-                start_seconds=horizons[name],
+            starting = [one.pod for one in registry.records(name, State.STARTING) if not one.is_doomed]
+            joined = {record.name for record in registry.joined(name)}
+            state.starts.follow(registry.shapes[name], filter(None, starting), joined, now)
+        is_node_awaited = any(state.starts.awaits_node for state in self._groups.values())
+        for name, state in self._groups.items():
+            state.outlook = state.starts.outlook(registry.shapes[name], now, is_node_awaited=is_node_awaited)
+
+    def _update_needs(self, work: ReadyWork) -> None:
+        upcoming = self._load.upcoming({name: self._capacity(name) for name in self._groups})
+        for name, state in self._groups.items():
+            shape, serving = self._registry.shapes[name], len(self._registry.serving(name))
+            # Where the latest starts found room that nobody knew of, there may be as much again.
+            hoped_room = serving if self.start_times.has_had_room(shape) else 0
+            room_left = max(self._registry.pool(shape).room, hoped_room) - len(state.outlook.arrivals)
+            force = Workforce(
+                serving, state.outlook, state.bounds.ceiling, max(room_left, 0), self._stored_bytes(name)
             )
+            for_work = workers_needed(shape, work.loads[name], upcoming[name], force)
             if for_work and (impaired := self._registry.records(name, *IMPAIRED)):
                 for_work = self._need_beside(impaired, for_work, work.unplaced[name])
             for_recent_work = min(serving, 1) if name in self._recently_busy else 0
@@ -158,13 +170,14 @@ class Autoscaler:
         idle = sum(not record.is_running_tasks for record in lasting)
         return max(for_work + idle, len(lasting) + 1 if unplaced else 0)
 
-    def _capacity(self, name: str, now: float) -> Capacity:
-        state = self._groups[name]
-        if self._registry.serving(name):
-            return Capacity(max(state.wanted, 1), 0)
-        has_fallback = self._registry.shapes[name].fallback is not None
-        is_stuck = not state.bounds.ceiling or (self._router.is_stalled(name) and not has_fallback)
-        return Capacity(max(state.wanted, 1), math.inf if is_stuck else state.timer.next_arrival(now))
+    def _capacity(self, name: str) -> Capacity:
+        state, serving = self._groups[name], len(self._registry.serving(name))
+        if self._router.is_stalled(name) and self._registry.shapes[name].fallback is None:
+            return Capacity(serving)
+        if serving or state.outlook.arrivals:
+            return Capacity(serving, state.outlook.arrivals)
+        # A stage that has yet to ask for workers may get all that it can have.
+        return Capacity(0, (state.outlook.seconds,) * state.bounds.ceiling)
 
     def _stored_bytes(self, name: str) -> int:
         return sum(worker.nbytes for worker in self._registry.workers[name])
@@ -183,7 +196,8 @@ class Autoscaler:
         state.wanted = wanted
         # Without the controller nobody would delete a drained pod, so it may as well go on serving.
         target = max(wanted, len(self._registry.joined(shape.name))) if controller_is_away else wanted
-        state.scale_down = self._drains.resize(shape, target, work.pinned)
+        keeps_paid = self._keeps_paid(shape, state, now)
+        state.scale_down = self._drains.resize(shape, target, work.pinned, keeps_paid=keeps_paid)
         state.wait = self._waits.read(
             shape,
             state,
@@ -192,6 +206,14 @@ class Autoscaler:
             has_progressed=shape.name in self._recently_busy,
             controller_is_away=controller_is_away,
         )
+
+    def _keeps_paid(self, shape: Shape, state: GroupState, now: float) -> bool:
+        """Whether surplus workers stay where their nodes do. They wait as long as a new node takes."""
+        serving = len(self._registry.serving(shape.name))
+        state.surplus_since = min(state.surplus_since, now) if serving > state.wanted else math.inf
+        seconds = usual(self.start_times.of(shape), needed_node=True) or 0
+        may_stay = serving <= state.bounds.ceiling and not self._registry.pool(shape).is_contended
+        return may_stay and 0 <= now - state.surplus_since < seconds
 
     def _workers_for_results(self, shape: Shape) -> int:
         """The workers of this group that it takes to hold the results of more expensive ones that leave."""

@@ -1,75 +1,150 @@
 """How many workers a group's work calls for. Pure."""
 
 import math
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from daskstack.agent.scaling.estimates import Timing
+from daskstack.agent.scaling.starts import SLOW_SECONDS, Outlook
+from daskstack.protocol.memory import Timing
 from daskstack.protocol.units import Shape
 
 # A task that was never timed may take a millisecond or an hour, so only this many workers start for it.
-WORKERS_FOR_UNTIMED_TASKS = 2
+SCOUTS = 2
+# A start without scouts goes to the group's ceiling. For more tasks than these, in all or for each place
+# to run one, it goes to a quarter: either they are tiny, or a second start is little beside their time.
+MANY_TASKS, MANY_ROUNDS = 5000, 30
+# Once the new workers are here, the work should take this part of their start. Tiny tasks may take a whole.
+PATIENCE, TINY_SECONDS = 0.1, 1
 # However fast workers start, a shorter backlog is not worth another.
-SHORTEST_HORIZON_SECONDS = 2
+SHORTEST_BACKLOG_SECONDS = 2
 SCHEDULER_SECONDS_PER_TASK = 0.001
 MEMORY_HIGH, MEMORY_TARGET = 0.7, 0.6
 
 
+class Batch(NamedTuple):
+    """Tasks of one kind. A task's share is the part of one worker that it takes while it runs."""
+
+    tasks: float
+    share: float
+    timing: Timing
+    # How long those that run have run.
+    elapsed: float = 0
+
+    @property
+    def shares(self) -> float:
+        return self.tasks * self.share
+
+
 @dataclass
 class TaskLoad:
-    """Work for one group. A task's share is the part of one worker that it takes while it runs."""
+    """The tasks of one group that are ready, or run."""
 
     tasks: int = 0
     shares: float = 0
-    # Worker-seconds of the tasks whose duration is known, and the shares of those whose is not.
-    seconds: float = 0
-    untimed_shares: float = 0
-    # The most seconds of running that any of the durations rests on.
-    evidence: float = 0
+    batches: list[Batch] = field(default_factory=list)
 
-    def add(self, count: float, share: float, timing: Timing) -> None:
-        self.tasks += math.ceil(count)
-        self.shares += count * share
-        self.evidence = max(self.evidence, timing.evidence)
-        if timing.seconds is None:
-            self.untimed_shares += count * share
-        else:
-            self.seconds += count * share * timing.seconds
+    def add(self, batch: Batch) -> None:
+        self.tasks += math.ceil(batch.tasks)
+        self.shares += batch.shares
+        self.batches.append(batch)
 
 
-def workers_needed(
-    shape: Shape,
-    ready: TaskLoad,
-    upcoming: TaskLoad,
-    *,
-    serving: int,
-    stored_bytes: int,
-    start_seconds: float,
-) -> int:
-    """Enough workers to clear the backlog in the time that it takes to start one.
+class Upcoming(NamedTuple):
+    """A task that waits for others, with the seconds until it is ready and done if no worker is added."""
 
-    More would arrive to find the work done. `upcoming` is the work that will be ready by then.
-    """
-    if not ready.tasks and not upcoming.tasks:
-        return 0
-    horizon = max(start_seconds, SHORTEST_HORIZON_SECONDS)
-    usable = _whole(ready.shares + upcoming.shares)
-    seconds, tasks = ready.seconds + upcoming.seconds, ready.tasks + upcoming.tasks
-    worth_starting = min(
-        _whole(seconds / horizon),
-        # The scheduler could not hand out tasks fast enough for more workers than this.
-        _whole(seconds / tasks / SCHEDULER_SECONDS_PER_TASK),
-        # Cap growth at 2 + (seconds observed)^2, so one slow task cannot start the whole group.
-        WORKERS_FOR_UNTIMED_TASKS + int(max(ready.evidence, upcoming.evidence) ** 2),
-    )
-    for_untimed = min(_whole(ready.untimed_shares), WORKERS_FOR_UNTIMED_TASKS)
-    # The horizon limits growth only: a worker that is here and has work stays.
-    occupied = min(_whole(ready.shares), serving)
-    needed = max(1, min(usable, max(worth_starting, for_untimed)), occupied)
-    if serving and stored_bytes > MEMORY_HIGH * serving * shape.memory:
-        needed = max(
-            needed, min(_whole(stored_bytes / (MEMORY_TARGET * shape.memory)), serving + ready.tasks)
-        )
+    share: float
+    timing: Timing
+    ready_in: float
+    done_in: float
+
+
+@dataclass(frozen=True)
+class Workforce:
+    """What a group has, and can get."""
+
+    serving: int
+    outlook: Outlook
+    ceiling: int
+    # How many more workers would need no new node.
+    room: int = 0
+    stored_bytes: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.serving + len(self.outlook.arrivals)
+
+
+def workers_needed(shape: Shape, ready: TaskLoad, upcoming: Sequence[Upcoming], force: Workforce) -> int:
+    outlook, serving = force.outlook, force.serving
+    soon = [task for task in upcoming if task.ready_in <= outlook.seconds]
+    # Only growth must be worth a start: a worker that has work stays, whether it is here or on its way.
+    needed = min(_whole(ready.shares + sum(task.share for task in soon)), force.size)
+    if outlook.nearly_there:
+        needed = max(needed, serving + outlook.nearly_there)
+    if not ready.tasks and not soon:
+        return needed
+    needed = max(needed, 1, _worth_starting(ready, soon, force, outlook.seconds))
+    if force.room:
+        quick = _worth_starting(ready, soon, force, outlook.seconds_with_room)
+        needed = max(needed, min(quick, force.size + force.room))
+    if serving and force.stored_bytes > MEMORY_HIGH * serving * shape.memory:
+        for_memory = _whole(force.stored_bytes / (MEMORY_TARGET * shape.memory))
+        needed = max(needed, min(for_memory, serving + ready.tasks))
     return needed
+
+
+def _worth_starting(ready: TaskLoad, upcoming: Iterable[Upcoming], force: Workforce, start: float) -> int:
+    """The workers for what will be left to do when one that takes `start` seconds is here."""
+    left, idle = _left_after(ready.batches, force, start)
+    later: dict[tuple[float, Timing], int] = defaultdict(int)
+    for task in upcoming:
+        if task.ready_in <= start < task.done_in:
+            later[task.share, task.timing] += 1
+    left += [Batch(count, share, timing) for (share, timing), count in later.items()]
+    if not left:
+        return 0
+    # With scouts slow in coming, their findings would cost a second start.
+    is_blind = not force.serving and force.outlook.is_slow_in_coming
+    unproven = max(SCOUTS, _without_scouts(left, force.ceiling)) if is_blind else SCOUTS
+    untimed = sum(one.shares for one in (left if is_blind else ready.batches) if one.timing.seconds is None)
+    if start >= SLOW_SECONDS and force.serving and idle > 0:
+        untimed = 0  # a worker that is here will time them sooner
+    # Growth is capped by the square of the seconds observed, so one slow task cannot start the whole group.
+    proven = unproven + int(max(one.timing.evidence for one in left) ** 2)
+    return min(_whole(_for_timed(left, start) + min(untimed, unproven)), proven)
+
+
+def _left_after(batches: Iterable[Batch], force: Workforce, start: float) -> tuple[list[Batch], float]:
+    """The tasks that the present workers will not have finished by then, and the workers that they leave."""
+    spans = [start] * force.serving + [start - one for one in force.outlook.arrivals if one < start]
+    idle, span, left = float(len(spans)), sum(spans) / max(len(spans), 1), []
+    for batch in sorted(batches, key=lambda one: -(one.timing.seconds or 0)):
+        if batch.timing.seconds is None:
+            left.append(batch)
+            continue
+        rounds = (span + batch.elapsed) // max(batch.timing.seconds, 1e-6)
+        if (tasks := batch.tasks - idle * rounds / batch.share) > 0:
+            left.append(batch._replace(tasks=tasks))
+        idle = max(idle - batch.shares / max(rounds, 1), 0)
+    return left, idle
+
+
+def _for_timed(batches: Iterable[Batch], start: float) -> float:
+    workers = seconds = tasks = 0.0
+    for batch in batches:
+        if each := batch.timing.seconds:
+            allowed = max(start if each < TINY_SECONDS else PATIENCE * start, SHORTEST_BACKLOG_SECONDS)
+            workers += batch.shares / max(allowed // each, 1)
+            seconds, tasks = seconds + batch.shares * each, tasks + batch.tasks
+    # The scheduler could not hand out tasks fast enough for more workers than this.
+    return min(workers, seconds / tasks / SCHEDULER_SECONDS_PER_TASK) if tasks else 0
+
+
+def _without_scouts(batches: Sequence[Batch], ceiling: int) -> int:
+    are_many = sum(one.tasks for one in batches) > MANY_TASKS
+    return ceiling // 4 if are_many or sum(one.shares for one in batches) > MANY_ROUNDS * ceiling else ceiling
 
 
 def _whole(workers: float) -> int:

@@ -2,11 +2,14 @@
 
 import itertools
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+import dask.config
+from dask.utils import parse_timedelta
 from distributed import Scheduler
 from distributed.scheduler import TaskPrefix, TaskState
 
@@ -15,10 +18,11 @@ from daskstack.agent.instances.registry import Registry
 from daskstack.agent.routing import routes
 from daskstack.agent.routing.router import Router
 from daskstack.agent.routing.routes import Route
-from daskstack.agent.scaling.demand import TaskLoad
-from daskstack.agent.scaling.estimates import Timing, Timings
-from daskstack.agent.scaling.forecast import UNTIMED_SECONDS, Capacity, Step, ready_times
+from daskstack.agent.scaling.demand import Batch, TaskLoad, Upcoming
+from daskstack.agent.scaling.estimates import Timings
+from daskstack.agent.scaling.forecast import UNTIMED_SECONDS, Capacity, Step, forecast
 from daskstack.agent.scaling.task_index import Kind, TaskIndex
+from daskstack.protocol.memory import Timing
 
 # The forecast plays this many tasks, and follows this many of their dependencies.
 _FORECAST_TASKS = 1000
@@ -41,16 +45,19 @@ class LoadReader:
     def __init__(self, scheduler: Scheduler, registry: Registry, router: Router) -> None:
         self._scheduler, self._registry, self._router = scheduler, registry, router
         self.tasks = TaskIndex(router)
-        self._timings = Timings()
+        declared = dask.config.get("distributed.scheduler.default-task-durations")
+        self.timings = Timings({kind: parse_timedelta(time) for kind, time in declared.items()})
         # As of the latest call of `ready`.
         self._running: dict[TaskPrefix, list[float]] = {}
         self._estimates: dict[TaskPrefix, Timing] = {}
 
     def task_finished(self, task: TaskState, seconds: float) -> None:
-        self._timings.finished(task.prefix.name, seconds)
+        self.timings.finished(task.prefix.name, seconds)
 
     def ready(self, ceilings: Mapping[str, int]) -> ReadyWork:
         work = ReadyWork()
+        if not self.tasks:
+            self.timings.end_run()
         self._running, self._estimates = self._running_times(), {}
         seceded: Counter[Kind | None] = Counter()
         for worker in self._scheduler.workers.values():
@@ -77,27 +84,26 @@ class LoadReader:
         for (route, prefix), count in kinds.items():
             if route.fallback:
                 work.with_fallback.add(route)
-            self._spread(work.loads, route, count, self._timing(prefix), ceilings)
+            self._spread(work.loads, route, count, prefix, ceilings)
         return work
 
-    def upcoming(
-        self, capacities: Mapping[str, Capacity], horizons: Mapping[str, float]
-    ) -> dict[str, TaskLoad]:
-        """Per group, the work that will be ready by the time a worker started now could take it."""
-        loads: dict[str, TaskLoad] = defaultdict(TaskLoad)
+    def upcoming(self, capacities: Mapping[str, Capacity]) -> dict[str, list[Upcoming]]:
+        """By group, the next of the tasks that wait for others."""
+        found: dict[str, list[Upcoming]] = defaultdict(list)
         if not (tasks := self._next_tasks()):
-            return loads
+            return found
         all_done_in = self._all_done_in(capacities)
-        for task, step, ready in ready_times(
-            tasks, self._step, capacities, most_inputs=_FORECAST_INPUTS, all_done_in=all_done_in
-        ):
-            if task.state == "waiting" and step.group in horizons and ready <= horizons[step.group]:
-                loads[step.group].add(1, step.share, self._timing(task.prefix))
-        return loads
+        steps = forecast(tasks, self._step, capacities, most_inputs=_FORECAST_INPUTS, all_done_in=all_done_in)
+        for task, step in steps.items():
+            if task.state == "waiting":
+                found[step.group].append(
+                    Upcoming(step.share, self._timing(task.prefix), step.ready_in, step.done_in)
+                )
+        return found
 
     def _timing(self, prefix: TaskPrefix) -> Timing:
         if prefix not in self._estimates:
-            self._estimates[prefix] = self._timings.estimate(prefix.name, self._running.get(prefix, ()))
+            self._estimates[prefix] = self.timings.estimate(prefix.name, self._running.get(prefix, ()))
         return self._estimates[prefix]
 
     def _next_tasks(self) -> list[TaskState]:
@@ -111,7 +117,8 @@ class LoadReader:
             soonest = self._oldest_ready_and_what_follows()
         # One task of each route is added, so that a late stage is seen however low its priority.
         late = {kind.shared.route: next(iter(tasks)) for kind, tasks in waiting}
-        return [*sorted(soonest, key=scheduler_ops.priority), *late.values()][: 2 * _FORECAST_TASKS]
+        soonest.sort(key=lambda task: (not _is_running(task), scheduler_ops.priority(task)))
+        return [*soonest, *late.values()][: 2 * _FORECAST_TASKS]
 
     def _oldest_ready_and_what_follows(self) -> list[TaskState]:
         ready = [tasks for kind, tasks in self.tasks.by_kind() if kind.state != "waiting"]
@@ -159,7 +166,7 @@ class LoadReader:
         loads: dict[str, TaskLoad],
         route: Route,
         count: float,
-        timing: Timing,
+        prefix: TaskPrefix,
         ceilings: Mapping[str, int],
     ) -> None:
         """Work that several groups may take fills them in order, each up to its limit."""
@@ -168,12 +175,13 @@ class LoadReader:
             for name in self._router.groups(route)
             if name in self._registry.shapes
         ]
+        elapsed = statistics.fmean(self._running.get(prefix) or [0])
         for shape in shapes:
             share = routes.share(route.resources, shape)
             room = max(ceilings[shape.name] - loads[shape.name].shares, 0) / share
             taken = count if shape is shapes[-1] else min(count, room)
             if taken > 0:
-                loads[shape.name].add(taken, share, timing)
+                loads[shape.name].add(Batch(taken, share, self._timing(prefix), elapsed))
             # A group that cannot get nodes goes on asking for them, but takes nothing off the next.
             is_late = route.wait is not None and len(self._registry.joined(shape.name)) < ceilings[shape.name]
             if not self._router.is_stalled(shape.name) and not is_late:
@@ -187,3 +195,7 @@ class LoadReader:
                 if task in worker.processing:
                     running[task.prefix].append(seconds)
         return running
+
+
+def _is_running(task: TaskState) -> bool:
+    return task.processing_on is not None and task in task.processing_on.executing

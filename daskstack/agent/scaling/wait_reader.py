@@ -31,7 +31,7 @@ class WaitReader:
         registry, ready, unplaced = self._registry, work.loads[shape.name], work.unplaced[shape.name]
         serving, impaired = len(registry.serving(shape.name)), registry.records(shape.name, *IMPAIRED)
         size = self._size(shape, state, serving, len(impaired))
-        state.timer.update(size, serving + len(impaired), now)
+        waited = state.shortage.update(size, serving + len(impaired), now)
 
         workers = registry.workers[shape.name]
         tasks = max(ready.tasks - sum(len(worker.executing) for worker in workers), unplaced)
@@ -51,7 +51,8 @@ class WaitReader:
             ceiling=state.bounds.ceiling,
             is_capped=state.bounds.is_capped,
             tasks=tasks,
-            seconds=state.timer.waited(now),
+            seconds=waited,
+            usual_seconds=state.outlook.usual_seconds,
             trouble=registry.trouble(shape.name),
             controller_is_away=controller_is_away,
             impaired=Impaired(len(impaired), _describe(impaired), is_working),
