@@ -138,8 +138,7 @@ def test_a_large_graph_counts_for_no_group_until_it_is_routed(play, monkeypatch)
     play(scenario, 600)
 
 
-@pytest.mark.parametrize(("horizon", "expected"), [(100, 0), (150, 1)])
-def test_a_last_step_with_very_many_inputs_is_expected_when_they_all_are_done(play, horizon, expected):
+def test_a_last_step_with_very_many_inputs_is_expected_when_they_all_are_done(play):
     async def scenario(bench, scheduler):
         load = bench.agent._load
         await bench.submit({"part": False})
@@ -147,8 +146,8 @@ def test_a_last_step_with_very_many_inputs_is_expected_when_they_all_are_done(pl
         await until(lambda: total.key in scheduler.tasks and len(load.tasks) == 3001)
         await bench.agent.steps.take()
         # 3,000 untimed tasks of 0.05 s on one worker.
-        capacities = {"cpu": Capacity(1, 0), "gpu": Capacity(1, 0)}
-        assert load.upcoming(capacities, {"gpu": horizon + 0.01})["gpu"].tasks == expected
+        (last,) = load.upcoming({"cpu": Capacity(1), "gpu": Capacity(1)})["gpu"]
+        assert last.ready_in == pytest.approx(150)
 
     play(scenario, 3000)
 

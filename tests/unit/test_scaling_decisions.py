@@ -1,5 +1,6 @@
 """Demand, targets, scale requests and the choice of pods, on a fake clock."""
 
+import itertools
 import math
 import random
 from dataclasses import replace
@@ -12,14 +13,16 @@ from daskstack.agent.instances.pods import MOST_LEAVING, choose_pods
 from daskstack.agent.instances.record import InstanceRecord, State
 from daskstack.agent.instances.scale_down import Candidate, cheaper_group_for_results, choose_to_drain, room
 from daskstack.agent.routing import routes
-from daskstack.agent.scaling.demand import TaskLoad, workers_needed
-from daskstack.agent.scaling.estimates import StartTimer, Timing, Timings
-from daskstack.agent.scaling.forecast import Capacity, Step, ready_times
+from daskstack.agent.scaling.demand import Batch, TaskLoad, Workforce, workers_needed
+from daskstack.agent.scaling.estimates import Timings
+from daskstack.agent.scaling.forecast import Capacity, Step, forecast
 from daskstack.agent.scaling.scale_requests import ScaleRequests
+from daskstack.agent.scaling.starts import Outlook, Starts, StartTimes
 from daskstack.agent.scaling.target import Bounds, Target
 from daskstack.agent.scaling.wait_reasons import Narrator, Wait
 from daskstack.controller.replicas import ABSENCE_SECONDS, Attention, sizes
 from daskstack.errors import ScaleError
+from daskstack.protocol.memory import Timing
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand, ScaleRequest
 from daskstack.protocol.units import Declaration, Instance, Shape, Trouble, Unit
@@ -38,8 +41,8 @@ def demand(workers=None, idle=False):
 
 def need(shape, count, seconds, *, resources=(), serving=0, start=60, stored=0, evidence=100):
     load = TaskLoad()
-    load.add(count, routes.share(resources, shape), Timing(seconds, evidence))
-    return workers_needed(shape, load, TaskLoad(), serving=serving, stored_bytes=stored, start_seconds=start)
+    load.add(Batch(count, routes.share(resources, shape), Timing(seconds, evidence)))
+    return workers_needed(shape, load, [], Workforce(serving, Outlook(start, start), shape.max, 0, stored))
 
 
 def test_demand_follows_backlog_durations_and_what_a_worker_admits():
@@ -48,7 +51,8 @@ def test_demand_follows_backlog_durations_and_what_a_worker_admits():
     assert need(CPU, 10_000, None) == 2
     assert need(CPU, 10**7, 0.004) == 2
     assert need(CPU, 10_000, 1.5, evidence=1.5) == 4
-    assert need(CPU, 600, 2) == 10
+    assert need(CPU, 600, 0.5) == 3
+    assert need(CPU, 60, 2) == 10
     assert need(CPU, 6, 3600) == 3
     assert need(HIGHMEM, 3, 3600) == 1
     assert need(HIGHMEM, 3, 3600, resources=(("MEMORY", 70e9),)) == 3
@@ -61,7 +65,7 @@ def test_memory_pressure_adds_workers_only_while_there_is_work():
 
 
 def test_estimates_ignore_one_outlier_but_follow_tasks_that_all_run_long():
-    timings = Timings()
+    timings = Timings({})
     assert timings.estimate("fit", []) == Timing(None, 0)
     assert timings.estimate("fit", [0.1, 5]) == Timing(10, 5)
     for seconds in (0.25, 0.25, 60):
@@ -77,21 +81,22 @@ def test_the_forecast_adds_the_start_of_each_stage_to_the_work_ahead(load_second
         "infer": Step("gpu", 1, 1, ["load"]),
         "reduce": Step("highmem", 1, 1, ["infer"]),
     }
-    capacities = dict.fromkeys(SHAPES, Capacity(1, 90))
-    assert [ready for _, _, ready in ready_times(["reduce"], steps.get, capacities)] == expected
+    forecast(["reduce"], steps.get, dict.fromkeys(SHAPES, Capacity(0, (90,))))
+    assert [step.ready_in for step in steps.values()] == expected
 
 
 def test_starting_pods_count_as_supply_and_nothing_shrinks_before_a_quiet_window():
     target, arrivals, backlog, history = Target(), [], 0.0, []
     for now in range(900):
-        backlog += 4 * (now < 400 and now % 20 == 0)
+        backlog += 44 * (now < 400 and now % 20 == 0)
         serving = sum(arrival <= now for arrival in arrivals)
         load = TaskLoad()
-        load.add(math.ceil(backlog), 1, Timing(10, 100))
-        needed = workers_needed(CPU, load, TaskLoad(), serving=serving, stored_bytes=0, start_seconds=90)
+        load.add(Batch(math.ceil(backlog), 1, Timing(0.9, 100)))
+        outlook = Outlook(90, 90, tuple(arrival - now for arrival in arrivals[serving:]))
+        needed = workers_needed(CPU, load, [], Workforce(serving, outlook, 50))
         wanted = target.update(needed, Bounds(0, 50), 60, now)
         arrivals = (arrivals + [now + 90] * wanted)[:wanted]
-        backlog = max(backlog - serving / 10, 0)
+        backlog = max(backlog - serving / 0.9, 0)
         history.append((needed, wanted))
     assert max(wanted for _, wanted in history) <= 5
     for now, (_, wanted) in enumerate(history):
@@ -122,7 +127,7 @@ def test_a_simulated_group_keeps_its_invariants(seed):
         Unit("scheduler", Declaration.of_scheduler("model"), 1),
         Unit("group", Declaration.of_group("model", shape)),
     )
-    target, timer = Target(), StartTimer()
+    target, starts, names = Target(), Starts(StartTimes()), map(str, itertools.count())
     seconds, slowest = dice.choice([1, 5, 40]), dice.choice([2, 30, 120])
     pods, queue, submitted, finished, history = (
         [],
@@ -130,7 +135,7 @@ def test_a_simulated_group_keeps_its_invariants(seed):
         0,
         0,
         [],
-    )  # a pod is [arrival, its tasks' seconds left]
+    )  # a pod is [arrival, its tasks' seconds left, name]
     for now in range(20_000):
         if now < 600 and dice.random() < 0.02:
             queue += [seconds] * (burst := dice.randint(1, 25))
@@ -138,27 +143,25 @@ def test_a_simulated_group_keeps_its_invariants(seed):
         if now < 600 and pods and dice.random() < 0.01:
             queue += [seconds] * len(pods.pop(dice.randrange(len(pods)))[1])
         serving = [pod for pod in pods if pod[0] <= now]
-        for _, running in serving:
+        for _, running, _ in serving:
             finished += running.count(1)
             running[:] = [left - 1 for left in running if left > 1]
             while queue and len(running) < shape.threads:
                 running.append(queue.pop())
         load = TaskLoad()
-        load.add(
-            len(queue) + sum(len(pod[1]) for pod in pods),
-            1 / shape.threads,
-            Timing(seconds if finished else None, finished * seconds),
+        timing = Timing(seconds if finished else None, finished * seconds)
+        load.add(Batch(len(queue) + sum(len(pod[1]) for pod in pods), 1 / shape.threads, timing))
+        starts.follow(
+            shape, [Instance(pod[2]) for pod in pods if pod[0] > now], {pod[2] for pod in serving}, now
         )
-        needed = workers_needed(
-            shape, load, TaskLoad(), serving=len(serving), stored_bytes=0, start_seconds=timer.seconds
-        )
+        outlook = starts.outlook(shape, now, is_node_awaited=False)
+        needed = workers_needed(shape, load, [], Workforce(len(serving), outlook, shape.max))
         wanted = target.update(needed, ScaleRequests().bounds(shape, []), shape.idle_timeout, now)
-        timer.update(wanted, len(serving), now)
         replicas = sizes([scheduler, group], Attention(demand({"cpu": wanted})), now)["group"]
         # Busy pods drain before they go.
         pods.sort(key=lambda pod: (not pod[1], pod[0]))
         pods = [pod for index, pod in enumerate(pods) if index < replicas or pod[1]]
-        pods += [[now + dice.randint(1, slowest), []] for _ in range(replicas - len(pods))]
+        pods += [[now + dice.randint(1, slowest), [], next(names)] for _ in range(replicas - len(pods))]
         history.append(replicas)
 
         assert shape.min <= replicas <= shape.max and len(pods) <= shape.max

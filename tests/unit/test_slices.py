@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from daskstack.agent.routing import slices
-from daskstack.agent.scaling.forecast import Capacity, Step, ready_times
+from daskstack.agent.scaling.forecast import Capacity, Step, forecast
 
 
 class Trial:
@@ -82,6 +82,5 @@ def test_the_forecast_follows_only_so_many_inputs(length, looks, ready):
         seen.append(number)
         return Step("cpu", 0, 1, [number - 1] if number else [])
 
-    capacities = {"cpu": Capacity(1, 0)}
-    *_, last = ready_times([length], step_of, capacities, most_inputs=50, all_done_in=7001)
-    assert (len(seen), last[0], last[2]) == (looks, length, ready)
+    steps = forecast([length], step_of, {"cpu": Capacity(1)}, most_inputs=50, all_done_in=7001)
+    assert (len(seen), steps[length].ready_in) == (looks, ready)
