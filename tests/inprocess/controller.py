@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from distributed import Worker
 
 from daskstack.agent.worker import WorkerAgent
+from daskstack.protocol.memory import Memory
 from daskstack.protocol.messages import VERSION, decode, encode
 from daskstack.protocol.scheduler_controller import Demand, Supply
 from daskstack.protocol.scheduler_worker import Introduction
@@ -31,6 +32,8 @@ class FakeController:
     def __init__(self, scheduler, shapes, clock):
         self.shapes, self.pods, self.is_up = shapes, {}, True
         self.demand, self.scale_requests = None, []
+        # What it tells of earlier schedulers and of pools, and the node that every pod gets.
+        self.memory, self.pools, self.node = Memory(), {}, ""
         # Groups whose pods stay pending, each with its trouble or None.
         self.unavailable = {}
         # Pods that Kubernetes would have chosen to delete, because the agent named too few.
@@ -67,7 +70,7 @@ class FakeController:
             if pod.view.phase == "pending" and pod.group in self.unavailable:
                 pod.view = replace(pod.view, trouble=self.unavailable[pod.group])
             elif pod.view.phase == "pending":
-                pod.view = replace(pod.view, phase="running", ready=True, trouble=None)
+                pod.view = replace(pod.view, phase="running", ready=True, trouble=None, node=self.node)
                 self.start_container(pod)
         if before != [pod.view for pod in self.pods.values()]:
             self.publish()
@@ -78,7 +81,8 @@ class FakeController:
             instances = [pod.view for pod in self.pods.values() if pod.group == group]
             declaration = Declaration.of_group("model", shape)
             units.append(Unit(group, declaration, len(instances), instances, endings=self._endings))
-        self._on_supply(decode(encode(Supply(units, self.scale_requests)), Supply))
+        supply = Supply(units, self.scale_requests, memory=self.memory, pools=self.pools)
+        self._on_supply(decode(encode(supply), Supply))
 
     def delete(self, name):
         """As `kubectl delete pod`: SIGTERM, and the pod is gone when its worker has exited."""
