@@ -77,6 +77,18 @@ def test_a_later_stage_is_asked_for_so_that_it_arrives_with_its_inputs(start):
     assert wanted(client) == {"cpu": 4, "gpu": 2}
 
 
+def test_a_fan_out_behind_one_task_in_the_same_group_needs_no_second_start(start):
+    model = start(cpu=CPU)
+    model.controller.unavailable["cpu"] = NODE_COMING
+    client = model.connect()
+    futures = client.map(pow, [client.submit(abs, -2)] * 3, range(3))
+    until(lambda: futures[-1].key in model.scheduler.tasks and model.pods("cpu"), "the first pod")
+    model.advance(1)
+    assert wanted(client) == {"cpu": 3}
+    model.do(lambda: (model.controller.unavailable.clear(), model.controller.reconcile()))
+    assert client.gather(futures) == [1, 2, 4]
+
+
 @pytest.mark.parametrize("ending", ["time", "contention", "request"])
 def test_an_idle_worker_stays_on_a_node_that_is_paid_for_anyway(start, ending):
     model = start(cpu=CPU)

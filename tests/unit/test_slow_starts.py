@@ -70,6 +70,14 @@ def test_a_later_stage_is_asked_for_one_start_ahead_of_its_inputs():
     assert need(upcoming=stage(10, done_in=90), serving=1) == 1
 
 
+def test_untimed_tasks_that_wait_for_others_get_the_workers_that_they_could_use_at_once():
+    fan_out = [Upcoming(1, Timing(), 89, 89.5)] * 8
+    chain = [Upcoming(1, Timing(), 89, 89.5, depth) for depth in range(1, 9)]
+    assert need(tasks(1, None), outlook=SCOUTS_AWAIT_NODES, upcoming=fan_out) == 8
+    assert need(tasks(1, None), outlook=SCOUTS_AWAIT_NODES, upcoming=chain) == 1
+    assert need(tasks(1, 5), serving=8, upcoming=chain) == 1
+
+
 def test_workers_on_their_way_stay_while_they_have_work_or_are_nearly_there():
     assert need(tasks(8, 5), outlook=Outlook(300, 5, (200,) * 8)) == 8
     assert need(outlook=Outlook(300, 5, (200,) * 8)) == 0

@@ -18,7 +18,7 @@ from daskstack.agent.scaling.demand import Workforce, workers_needed
 from daskstack.agent.scaling.forecast import Capacity
 from daskstack.agent.scaling.group_state import GroupState
 from daskstack.agent.scaling.scale_requests import ScaleRequests
-from daskstack.agent.scaling.starts import Starts, StartTimes
+from daskstack.agent.scaling.starts import SLOW_SECONDS, Starts, StartTimes
 from daskstack.agent.scaling.target import within_model_limit
 from daskstack.agent.scaling.task_load import LoadReader, ReadyWork
 from daskstack.agent.scaling.wait_reader import WaitReader
@@ -144,7 +144,11 @@ class Autoscaler:
             state.outlook = state.starts.outlook(registry.shapes[name], now, is_node_awaited=is_node_awaited)
 
     def _update_needs(self, work: ReadyWork) -> None:
-        upcoming = self._load.upcoming({name: self._capacity(name) for name in self._groups})
+        upcoming = {}
+        is_slow = any(state.outlook.seconds >= SLOW_SECONDS for state in self._groups.values())
+        # Where one group has all the work and grows quickly, its ready tasks tell enough.
+        if is_slow or self._router.has_routed_tasks:
+            upcoming = self._load.upcoming({name: self._capacity(name) for name in self._groups})
         for name, state in self._groups.items():
             shape, serving = self._registry.shapes[name], len(self._registry.serving(name))
             # Where the latest starts found room that nobody knew of, there may be as much again.
@@ -153,7 +157,7 @@ class Autoscaler:
             force = Workforce(
                 serving, state.outlook, state.bounds.ceiling, max(room_left, 0), self._stored_bytes(name)
             )
-            for_work = workers_needed(shape, work.loads[name], upcoming[name], force)
+            for_work = workers_needed(shape, work.loads[name], upcoming.get(name, ()), force)
             if for_work and (impaired := self._registry.records(name, *IMPAIRED)):
                 for_work = self._need_beside(impaired, for_work, work.unplaced[name])
             for_recent_work = min(serving, 1) if name in self._recently_busy else 0

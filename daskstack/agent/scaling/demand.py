@@ -1,7 +1,7 @@
 """How many workers a group's work calls for. Pure."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -39,11 +39,12 @@ class Batch(NamedTuple):
 
 @dataclass
 class TaskLoad:
-    """The tasks of one group that are ready, or run."""
+    """The tasks of one group that are ready, or run, and the number of those that wait for others."""
 
     tasks: int = 0
     shares: float = 0
     batches: list[Batch] = field(default_factory=list)
+    waiting: int = 0
 
     def add(self, batch: Batch) -> None:
         self.tasks += math.ceil(batch.tasks)
@@ -58,6 +59,8 @@ class Upcoming(NamedTuple):
     timing: Timing
     ready_in: float
     done_in: float
+    # Tasks of one depth do not wait for each other.
+    depth: int = 1
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def workers_needed(shape: Shape, ready: TaskLoad, upcoming: Sequence[Upcoming], 
     outlook, serving = force.outlook, force.serving
     soon = [task for task in upcoming if task.ready_in <= outlook.seconds]
     # Only growth must be worth a start: a worker that has work stays, whether it is here or on its way.
-    needed = min(_whole(ready.shares + sum(task.share for task in soon)), force.size)
+    needed = min(_whole(max(ready.shares, _width(soon))), force.size)
     if outlook.nearly_there:
         needed = max(needed, serving + outlook.nearly_there)
     if not ready.tasks and not soon:
@@ -95,24 +98,21 @@ def workers_needed(shape: Shape, ready: TaskLoad, upcoming: Sequence[Upcoming], 
     return needed
 
 
-def _worth_starting(ready: TaskLoad, upcoming: Iterable[Upcoming], force: Workforce, start: float) -> int:
+def _worth_starting(ready: TaskLoad, upcoming: Sequence[Upcoming], force: Workforce, start: float) -> int:
     """The workers for what will be left to do when one that takes `start` seconds is here."""
     left, idle = _left_after(ready.batches, force, start)
-    later: dict[tuple[float, Timing], int] = defaultdict(int)
-    for task in upcoming:
-        if task.ready_in <= start < task.done_in:
-            later[task.share, task.timing] += 1
+    soon = [task for task in upcoming if task.ready_in <= start]
+    later = Counter((task.share, task.timing) for task in soon if task.done_in > start)
     left += [Batch(count, share, timing) for (share, timing), count in later.items()]
-    if not left:
-        return 0
-    # With scouts slow in coming, their findings would cost a second start.
-    is_blind = not force.serving and force.outlook.is_slow_in_coming
-    unproven = max(SCOUTS, _without_scouts(left, force.ceiling)) if is_blind else SCOUTS
-    untimed = sum(one.shares for one in (left if is_blind else ready.batches) if one.timing.seconds is None)
-    if start >= SLOW_SECONDS and force.serving and idle > 0:
+    unproven, untimed = SCOUTS, sum(one.shares for one in ready.batches if one.timing.seconds is None)
+    if not force.serving and force.outlook.is_slow_in_coming:
+        # To wait for the scouts' findings would cost a second start.
+        unproven = max(SCOUTS, _without_scouts(ready, soon, force.ceiling))
+        untimed = max(untimed, _width(task for task in soon if task.timing.seconds is None))
+    elif start >= SLOW_SECONDS and force.serving and idle > 0:
         untimed = 0  # a worker that is here will time them sooner
     # Growth is capped by the square of the seconds observed, so one slow task cannot start the whole group.
-    proven = unproven + int(max(one.timing.evidence for one in left) ** 2)
+    proven = unproven + int(max((one.timing.evidence for one in left), default=0) ** 2)
     return min(_whole(_for_timed(left, start) + min(untimed, unproven)), proven)
 
 
@@ -142,9 +142,18 @@ def _for_timed(batches: Iterable[Batch], start: float) -> float:
     return min(workers, seconds / tasks / SCHEDULER_SECONDS_PER_TASK) if tasks else 0
 
 
-def _without_scouts(batches: Sequence[Batch], ceiling: int) -> int:
-    are_many = sum(one.tasks for one in batches) > MANY_TASKS
-    return ceiling // 4 if are_many or sum(one.shares for one in batches) > MANY_ROUNDS * ceiling else ceiling
+def _without_scouts(ready: TaskLoad, soon: Sequence[Upcoming], ceiling: int) -> int:
+    shares = ready.shares + ready.waiting * max((task.share for task in soon), default=0)
+    are_many = ready.tasks + ready.waiting > MANY_TASKS or shares > MANY_ROUNDS * ceiling
+    return ceiling // 4 if are_many else ceiling
+
+
+def _width(tasks: Iterable[Upcoming]) -> float:
+    """The workers that they could keep busy at once."""
+    by_depth: dict[int, float] = defaultdict(float)
+    for task in tasks:
+        by_depth[task.depth] += task.share
+    return max(by_depth.values(), default=0)
 
 
 def _whole(workers: float) -> int:

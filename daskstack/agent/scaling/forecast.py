@@ -24,6 +24,8 @@ class Step(Generic[T]):
     after: Collection[T]
     ready_in: float = math.inf
     done_in: float = math.inf
+    # The length of the longest chain of tasks that it waits for.
+    depth: int = 0
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ def forecast(
             lanes[group].free += steps[number].share
             for waiter in waiters[number]:
                 missing[waiter] -= 1
+                steps[waiter].depth = max(steps[waiter].depth, steps[number].depth + 1)
                 if not missing[waiter]:
                     heapq.heappush(events, (now, _IS_READY, waiter, steps[waiter].group))
         if events and events[0][0] == now:

@@ -70,6 +70,8 @@ class LoadReader:
             route, count = kind.shared.route, len(tasks) - seceded[kind]
             if kind.state == "waiting":
                 work.pinned |= kind.pinned_to or frozenset()
+                for group in route.groups[:1]:
+                    work.loads[group].waiting += count
                 continue
             if kind.state != "processing":
                 is_throttled = kind.queue and self._router.backpressure.waits_for_consumers(kind.queue)
@@ -97,7 +99,7 @@ class LoadReader:
         for task, step in steps.items():
             if task.state == "waiting":
                 found[step.group].append(
-                    Upcoming(step.share, self._timing(task.prefix), step.ready_in, step.done_in)
+                    Upcoming(step.share, self._timing(task.prefix), step.ready_in, step.done_in, step.depth)
                 )
         return found
 
@@ -107,9 +109,8 @@ class LoadReader:
         return self._estimates[prefix]
 
     def _next_tasks(self) -> list[TaskState]:
-        """Empty where one group has all the work, since its ready tasks then tell enough."""
         waiting = [(kind, tasks) for kind, tasks in self.tasks.by_kind() if kind.state == "waiting"]
-        if not waiting or not self._router.has_routed_tasks:
+        if not waiting:
             return []
         if len(self.tasks) <= _FORECAST_TASKS:
             soonest = [task for _, tasks in self.tasks.by_kind() for task in tasks]
