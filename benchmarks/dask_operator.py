@@ -42,8 +42,8 @@ class OperatorSide(Side):
 
     name = "operator"
 
-    def __init__(self, cluster: Any, namespace: str) -> None:
-        self._cluster, self._namespace = cluster, namespace
+    def __init__(self, cluster: Any, namespace: str, lanes: Mapping[str, Mapping[str, Any]] = LANES) -> None:
+        self._cluster, self._namespace, self._lanes = cluster, namespace, lanes
         self._api = kr8s.api(kubeconfig=cluster.kubeconfig)
         self._python = environment() / "bin/python"
         self._clients: dict[str, Any] = {}
@@ -64,7 +64,7 @@ class OperatorSide(Side):
     def create_clusters(self) -> None:
         listing = {"apiVersion": "v1", "kind": "List", "items": self._specs()}
         self._cluster.kubectl(self._namespace, "create", "-f", "-", stdin=json.dumps(listing))
-        for lane in LANES:
+        for lane in self._lanes:
             address = f"tcp://{lane}-scheduler.{self._namespace}.svc:8786"
             self._clients[lane] = Client(address, timeout=120, set_as_default=False)
 
@@ -85,7 +85,7 @@ class OperatorSide(Side):
 
     def adapt(self, lane: str) -> None:
         """A new autoscaler is in no cooldown. It looks at once, and then after every period."""
-        spec = {"cluster": lane, "minimum": 0, "maximum": LANES[lane]["max"]}
+        spec = {"cluster": lane, "minimum": 0, "maximum": self._lanes[lane]["max"]}
         body = {"metadata": {"generateName": f"{lane}-"}, "spec": spec}
         self._autoscalers[lane] = _Autoscaler(body, namespace=self._namespace, api=self._api)
         self._autoscalers[lane].create()
@@ -105,13 +105,13 @@ class OperatorSide(Side):
         """The operator's own defaults, with the image, shapes and pools of the other sides."""
         arguments = [
             {"name": lane, "image": self._cluster.image, "n_workers": 0, "worker_command": _command(shape)}
-            for lane, shape in LANES.items()
+            for lane, shape in self._lanes.items()
         ]
         made = subprocess.check_output(
             [self._python, "-c", _MAKE_SPECS], input=json.dumps(arguments).encode()
         )
         specs: list[dict[str, Any]] = json.loads(made)
-        for spec, shape in zip(specs, LANES.values(), strict=True):
+        for spec, shape in zip(specs, self._lanes.values(), strict=True):
             worker, scheduler = (spec["spec"][role]["spec"] for role in ("worker", "scheduler"))
             worker |= placement(shape["pool"])
             worker["containers"][0] |= {"resources": size(shape), "env": []}

@@ -19,7 +19,7 @@ def size(shape: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def placement(pool: str) -> dict[str, Any]:
-    return {"nodeSelector": {_POOL: pool}, "tolerations": [{"operator": "Exists"}]}
+    return {"nodeSelector": {_POOL: pool}, "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
 
 
 class Floor:
