@@ -35,7 +35,7 @@ def image(registry):
 def stack(autoscaler, image, module_workspace, cluster, module_namespace):
     """Only its workers are cold. Its scheduler has a node and an image already."""
     group = {"pool": POOL.name, "image": image, "cpu": 3, "memory": "1Gi", "max": 1, "idle_timeout": "1s"}
-    file = cluster.stack(module_namespace, groups={"cold": group})
+    file = cluster.stack(module_namespace, groups={"cold": group}, models={"cold": {}})
     file["pools"][POOL.name] = {}
     file["scheduler"]["idle_timeout"] = "1s"
     module_workspace.up(file)
