@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.cold.floor import Rules, floor
 from benchmarks.cold.simulator import Scenario, simulate
+from benchmarks.cold.table import ROWS, figures_of, scenario_of
 from benchmarks.cold.workloads import FAN_OUT, THREE_STAGES, Job, Stage
 
 RULES = Rules(start=90, removal_delay=600)
@@ -26,6 +27,14 @@ SCENARIOS = {
         "interrupted": ((replace(ONE_TASK.slowed(100), interrupted_after=15),), RULES, 0),
     }.items()
 }
+# A fifth of the benchmark's tiny tasks, since the scheduler's work on each is real.
+FEWER_TINY_TASKS = Job((Stage("lookup", "cpu", (0.001,) * 2000),))
+WITH_GOALS = {
+    "fan-out row": ROWS["fan-out"],
+    "stages row": ROWS["stages"],
+    "tiny row": [replace(run, jobs=lambda _: [FEWER_TINY_TASKS]) for run in ROWS["tiny"]],
+}
+SCENARIOS |= {row: replace(scenario_of(runs, RULES, 0), sleep_after=700) for row, runs in WITH_GOALS.items()}
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +74,12 @@ def test_ctrl_c_ends_a_job_that_long_after_its_first_task_began(outcomes):
 def test_pods_share_the_nodes_that_are_coming(outcomes):
     outcome = outcomes["shared nodes"]
     assert len(outcome.nodes) <= 2 < outcome.usage().workers_started
+
+
+@pytest.mark.parametrize("row", WITH_GOALS)
+def test_a_first_and_a_later_run_meet_their_goals(outcomes, row):
+    runs = WITH_GOALS[row]
+    for run, figures in zip(runs, figures_of(runs, SCENARIOS[row], outcomes[row]), strict=True):
+        assert figures.time <= run.goals.time, run.title
+        assert figures.node_seconds <= run.goals.node_seconds, run.title
+        assert figures.workers <= run.goals.workers, run.title
