@@ -67,6 +67,13 @@ def test_a_paused_deployment_runs_its_replica_set_even_at_zero_and_keeps_its_inp
     assert cluster.revisions.running(UNIT).image == "image:1" and cluster.tidied() == []
 
 
+def test_a_paused_deployment_is_blocked_only_as_its_replica_set_is():
+    failing = {"status": {"conditions": [{"type": "ReplicaFailure", "status": "True", "message": "quota"}]}}
+    assert Cluster(deployment(1, True), replica_set(1) | failing).revisions.failure(UNIT).detail == "quota"
+    assert Cluster(deployment(1, True) | failing, replica_set(1)).revisions.failure(UNIT) is None
+    assert Cluster(deployment(1) | failing).revisions.failure(UNIT).detail == "quota"
+
+
 def test_an_old_revision_goes_with_its_own_inputs_and_never_with_the_users():
     cluster = Cluster(deployment(2), replica_set(1), replica_set(2))
     assert cluster.revisions.running(UNIT).image == "image:2" and not cluster.revisions.can_hold(UNIT)

@@ -186,6 +186,7 @@ class KubernetesPlatform(Platform):
         template = self._template(source_name(name, generation))
         unit.declaration = in_force(running.declaration or unit.declaration, running.digest, template)
         unit.revision, unit.image = running.digest, running.image
+        unit.blocked = self._revisions.failure(name)
         unit.is_held = declared.is_paused or bool(generation)
 
     def _take_deployment(self, deployment: Object, exists: bool) -> None:
@@ -194,10 +195,9 @@ class KubernetesPlatform(Platform):
             deployment, exists and "deletionTimestamp" not in deployment["metadata"]
         )
         if template := self._template(name):
-            blocked = pod_status.read_replica_failure(deployment)
             endings = self._units[name].endings if name in self._units else []
             replicas = deployment["spec"]["replicas"]
-            self._units[name] = Unit(name, template.declaration, replicas, blocked=blocked, endings=endings)
+            self._units[name] = Unit(name, template.declaration, replicas, endings=endings)
             of_model = self._unit_names[template.declaration.model]
             of_model[name] = None
             # Its copies take its new limits too.

@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from daskstack.controller.kubernetes.api import Api, Object
+from daskstack.controller.kubernetes.pod_status import read_replica_failure
 from daskstack.controller.platform import source_name
 from daskstack.protocol import constants
 from daskstack.protocol.messages import MalformedError
-from daskstack.protocol.units import Declaration
+from daskstack.protocol.units import Declaration, Trouble
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ class Revision:
     is_paused: bool
     number: int
     model_revision: str
+    # Why its pods cannot be made.
+    failure: Trouble | None
 
 
 class Revisions:
@@ -85,6 +88,12 @@ class Revisions:
             return declared
         others = (one for one in self._replica_sets.get(unit, {}).values() if one.digest != declared.digest)
         return next((one for one in others if declared.is_paused or one.replicas), declared)
+
+    def failure(self, unit: str) -> Trouble | None:
+        """A paused Deployment neither takes up its ReplicaSet's failure, nor drops one that has passed."""
+        declared = self.declared[unit]
+        owners = self._replica_sets.get(unit, {}).values() if declared.is_paused else [declared]
+        return next((one.failure for one in owners if one.failure), None)
 
     def can_hold(self, unit: str) -> bool:
         """Never a unit of an earlier release, whose code is deleted by the `up` that replaces it."""
@@ -159,6 +168,7 @@ def _read(owner: Object) -> Revision:
         is_paused=owner["spec"].get("paused", False),
         number=int(annotations.get(_NUMBER, 0)),
         model_revision=annotations.get(constants.MODEL_REVISION_ANNOTATION, ""),
+        failure=read_replica_failure(owner),
     )
 
 
