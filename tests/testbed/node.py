@@ -1,6 +1,7 @@
 """One node: a kubelet, containerd and kube-proxy in namespaces of their own."""
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -169,11 +170,15 @@ class Node:
 
 def _link_store(source: Path, store: Path) -> None:
     """Containerd never writes to a blob or to an unpacked layer, so only its databases need copies."""
-    run(["cp", "--archive", "--link", source, store])
-    for database in source.glob("*/*.db"):
-        copy = store / database.relative_to(source)
-        copy.unlink()
-        shutil.copy(database, copy)
+    layers = list(source.glob("*/snapshots/*/fs"))
+    shutil.copytree(
+        source,
+        store,
+        ignore=lambda folder, _: ["fs"] if Path(folder, "fs") in layers else [],
+        copy_function=lambda file, copy: (shutil.copy if file.endswith(".db") else os.link)(file, copy),
+    )
+    for layer in layers:
+        (store / layer.relative_to(source)).symlink_to(layer)
 
 
 def parse_taint(taint: str) -> dict[str, str]:
