@@ -22,6 +22,7 @@ from daskstack.protocol.client_scheduler import NEWS_TOPIC
 from daskstack.protocol.constants import GROUP_VARIABLE
 from daskstack.protocol.jobs import OUTPUT_TOPIC, Output
 from daskstack.protocol.messages import Message, decode, encode, from_data
+from daskstack.protocol.progress import PROGRESS_TOPIC, ProgressReport
 
 # How long large arguments wait for a worker that is paused for memory. It is Dask's default for `scatter`.
 _SCATTER_SECONDS = 30
@@ -52,6 +53,7 @@ class Caller:
         self._scheduler, self._comm = scheduler, comm
         self._calls: dict[int, asyncio.Task[None]] = {}
         self._writing = asyncio.Lock()
+        self._sends_progress = False
 
     async def serve(self) -> None:
         scheduler = self._scheduler
@@ -71,6 +73,11 @@ class Caller:
 
     def _take(self, client: Any, message: Message) -> None:
         if isinstance(message, Call):
+            if message.takes_progress and not self._sends_progress:
+                self._sends_progress = True
+                client.subscribe_topic(
+                    PROGRESS_TOPIC, lambda event: self._send(decode(event[1], ProgressReport))
+                )
             self._calls[message.call] = asyncio.create_task(self._answer(client, message))
             self._calls[message.call].add_done_callback(lambda _: self._calls.pop(message.call))
         elif isinstance(message, Cancel) and message.call in self._calls:

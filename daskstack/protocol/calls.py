@@ -40,6 +40,8 @@ class Call(Message):
     # Bytes, or when large, one of Dask's frames.
     arguments: Any
     mark: CallRoute
+    # Whether the caller knows `ProgressReport`.
+    takes_progress: bool = False
 
 
 @dataclass(frozen=True)

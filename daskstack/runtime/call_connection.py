@@ -21,7 +21,8 @@ from daskstack.protocol.calls import Call, CallFailure, CallResult, CallRoute, C
 from daskstack.protocol.client_scheduler import OpenCalls
 from daskstack.protocol.messages import Message, decode, encode
 from daskstack.protocol.outputs import Outputs
-from daskstack.runtime.news import say
+from daskstack.protocol.progress import ProgressReport
+from daskstack.runtime.progress import ProgressView
 from daskstack.runtime.transport.controller_client import ControllerClient
 from daskstack.runtime.transport.membership import Membership
 from daskstack.runtime.transport.scheduler_client import connection_pool
@@ -86,7 +87,8 @@ class CallConnection:
     def call(self, function: str, arguments: memoryview, route: CallRoute) -> Future:
         data = to_serialize(arguments) if len(arguments) > _LARGE_BYTES else bytes(arguments)
         future = _CallFuture()
-        self._loop.call_soon_threadsafe(self._begin, Call(next(self._numbers), function, data, route), future)
+        call = Call(next(self._numbers), function, data, route, takes_progress=True)
+        self._loop.call_soon_threadsafe(self._begin, call, future)
         return future
 
     def close(self) -> None:
@@ -152,10 +154,12 @@ class CallConnection:
         comm = await connect(address, ssl_context=controller.context, require_encryption=True)
         # Dask would hand large messages to a thread of its own, which a forked child lacks.
         comm.allow_offload = False
+        view = ProgressView(self._model, prefix=f"{self._model}/")
         try:
             await comm.write({"op": OpenCalls.OP, "reply": False})
-            await first_to_end(self._send(comm, outbox), self._receive(comm))
+            await first_to_end(self._send(comm, outbox), self._receive(comm, view))
         finally:
+            view.clear()
             comm.abort()
 
     async def _fail_calls(
@@ -185,13 +189,14 @@ class CallConnection:
             else:
                 await comm.write(encode(message))
 
-    async def _receive(self, comm: Comm) -> NoReturn:
+    async def _receive(self, comm: Comm, view: ProgressView) -> NoReturn:
         while True:
-            message = decode(
-                await comm.read(deserializers=["dask", "msgpack"]), News, CallResult, CallFailure
-            )
+            kinds = (News, ProgressReport, CallResult, CallFailure)
+            message = decode(await comm.read(deserializers=["dask", "msgpack"]), *kinds)
             if isinstance(message, News):
-                say(f"{self._model}/{message.news}")
+                view.tell(message.news)
+            elif isinstance(message, ProgressReport):
+                view.show(message.starts)
             elif isinstance(message, CallFailure) and message.call in self._pending:
                 _settle(self._pending[message.call].set_exception, message.to_error())
             elif isinstance(message, CallResult) and (future := self._pending.get(message.call)):

@@ -16,8 +16,9 @@ from daskstack.errors import ConnectError, DaskStackError, UnknownModelError, su
 from daskstack.loops import supervise
 from daskstack.protocol.client_scheduler import NEWS_TOPIC, PACKAGES_TOPIC, InstalledPackages
 from daskstack.protocol.constants import MODEL_VARIABLE
-from daskstack.protocol.messages import from_data
+from daskstack.protocol.messages import decode, from_data
 from daskstack.protocol.outputs import Outputs
+from daskstack.protocol.progress import PROGRESS_TOPIC, ProgressReport
 from daskstack.protocol.tls import Credentials
 from daskstack.runtime import task_output
 from daskstack.runtime.client_hooks import optimize_array, optimize_bag
@@ -26,6 +27,7 @@ from daskstack.runtime.dask_internals.connections import label_connections
 from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
 from daskstack.runtime.job_code import EditWatch, code_for
 from daskstack.runtime.news import say
+from daskstack.runtime.progress import ProgressView
 from daskstack.runtime.task_keys import key_for_map, key_for_submit
 from daskstack.runtime.transport.controller_client import WAKE_SECONDS, ControllerClient, Woken
 from daskstack.runtime.transport.discovery import Source, choose_stack, find_stacks
@@ -108,7 +110,7 @@ class StackClient(HookedClient):
         **options: Any,
     ) -> None:
         self._controller, self._model, self._wake_seconds = ControllerClient(outputs), model, wake_seconds
-        self._check = check
+        self._check, self._progress = check, ProgressView(model)
         self._membership = Membership(self._controller, model, code, must_be_sent=must_send)
         self._edits = EditWatch(code, "Connect again to run the new one")
         self._watching: asyncio.Task[None] | None = None
@@ -161,6 +163,7 @@ class StackClient(HookedClient):
         self._edits.look()
 
     def _connection_lost(self) -> float:
+        self._progress.clear()
         say(f"lost the scheduler of {self._model}, and the results on it; reconnecting")
         self._stop_watching()
         return self._wake_seconds
@@ -205,13 +208,18 @@ class StackClient(HookedClient):
             # Any other scheduler would not understand the marks that these put in place of annotations.
             if not _open_clients and dask.config.config.get(key) is ours:
                 del dask.config.config[key]
-        yield
+        try:
+            yield
+        finally:
+            self._progress.clear()
         if self._watching:
             await asyncio.wait([self._watching])
         await self._controller.aclose()
 
     def _follow_news(self) -> None:
-        self.subscribe_topic(NEWS_TOPIC, lambda event: say(event[1]))
+        view = self._progress
+        self.subscribe_topic(PROGRESS_TOPIC, lambda event: view.show(decode(event[1], ProgressReport).starts))
+        self.subscribe_topic(NEWS_TOPIC, lambda event: view.tell(event[1]))
         task_output.follow(self)
         # A worker's packages arrive outside any call of the user's, so a mismatch can only be a warning.
         check: Check = "off" if self._check == "off" else "warn"

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import time
 
 import pytest
@@ -190,7 +191,9 @@ def test_a_waiting_caller_gets_the_pods_own_reason(stack, pods, caplog):
         for group, reason in reasons.items():
             with pytest.raises(daskstack.WorkerStartError, match=reason):
                 futures[group].result()
-        assert "huge: 0 of 1 workers, 1 task waiting: Unschedulable" in caplog.text
+        assert re.search(
+            r"huge: 0 of 1 workers, 1 task waiting: waiting for a node, .*Unschedulable", caplog.text
+        )
         until(lambda: not any(pods("broken", group) for group in reasons), "the broken pods to go")
 
 

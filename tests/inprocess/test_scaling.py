@@ -60,10 +60,8 @@ def test_a_wait_is_explained_and_ends_at_the_start_timeout(start, caplog):
     future = model.connect().submit(abs, -1)
     until(lambda: model.pods("cpu"), "a pod")
     model.advance(599)
-    until(
-        lambda: "daskstack: cpu: 0 of 1 workers, 1 task waiting: Unschedulable: 0/3" in caplog.text,
-        "the news",
-    )
+    news = "daskstack: cpu: 0 of 1 workers, 1 task waiting: waiting for a node, 599 s. Unschedulable: 0/3"
+    until(lambda: news in caplog.text, "the news")
     assert future.status == "pending"
     model.advance(1)
     with pytest.raises(daskstack.WorkerStartError, match="within its start_timeout of 600 s"):

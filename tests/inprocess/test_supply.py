@@ -1,6 +1,7 @@
 """A worker that cannot work is no supply. Another starts, it is replaced when safe, and jobs are told."""
 
 import os
+import re
 
 import pytest
 from distributed import get_worker, secede, wait
@@ -67,7 +68,8 @@ def test_a_worker_is_not_replaced_while_its_results_have_nowhere_to_go(start, ca
     model.controller.unavailable["cpu"] = Trouble("capacity", "Unschedulable", "0/1 nodes")
     model.pause(pod)
     future = client.submit(abs, -1)
-    model.advance_until(lambda: "Another worker: Unschedulable: 0/1 nodes" in caplog.text, "the news", step=2)
+    news = re.compile(r"Another worker: waiting for a node, \d+ s.*\. Unschedulable: 0/1 nodes")
+    model.advance_until(lambda: news.search(caplog.text), "the news", step=2)
     model.advance(600)
     with pytest.raises(daskstack.WorkerStartError, match="could work within its start_timeout.*is paused"):
         future.result()

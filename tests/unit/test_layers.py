@@ -109,7 +109,7 @@ def private_uses(tree):
             found.add(node.attr)
     # A subclass of Dask's client could override its private methods.
     is_client = any(isinstance(node, ast.ClassDef) and "Client" in ast.unparse(node.bases) for node in nodes)
-    return (found - own - {"_replace", "_exit"}) | (own & names if is_client else set())
+    return (found - own - {"_replace", "_exit", "_current_frames"}) | (own & names if is_client else set())
 
 
 def test_dasks_private_parts_are_used_in_two_folders_only():

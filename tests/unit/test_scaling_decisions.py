@@ -275,7 +275,10 @@ def test_a_wait_fails_only_without_workers_and_for_good_cause():
     adding = replace(wait, trouble=Trouble("progress", "TriggeredScaleUp", "0->1"), seconds=300)
     stockout = replace(wait, trouble=Trouble("capacity", "FailedScaleUp", "GCE out of resources"))
     broken = replace(wait, trouble=Trouble("fatal", "InvalidImageName"))
-    assert str(adding) == "gpu: 0 of 2 workers, 3 tasks waiting: TriggeredScaleUp: 0->1"
+    assert (
+        str(adding)
+        == "gpu: 0 of 2 workers, 3 tasks waiting: waiting for a node, 300 s. TriggeredScaleUp: 0->1"
+    )
     assert [one.is_stalled for one in (wait, adding, stockout, broken)] == [False, False, True, True]
     assert [bool(one.failure) for one in (wait, adding, stockout, broken)] == [False, False, False, True]
     assert "out of resources" in replace(stockout, seconds=GPU.start_timeout).failure

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from daskstack.errors import count
 from daskstack.protocol.constants import MOST_WORKERS
-from daskstack.protocol.units import NO_NODE_COMING, Shape, Trouble
+from daskstack.protocol.progress import STEP_WORDS, Progress, describe_step, headcount
+from daskstack.protocol.units import NO_NODE_COMING, UNSCHEDULABLE, Shape, Trouble, step_of
 
 # A wait that is over by now needs no comment.
 QUIET_SECONDS = 3
@@ -51,13 +51,34 @@ class Wait:
 
     @property
     def reason(self) -> str | None:
+        """Without the time so far, so that no report changes merely because time passes."""
+        return self._reason(None)
+
+    @property
+    def progress(self) -> Progress | None:
+        """None unless a start is all that there is to tell."""
+        if self.serving >= self.target or self.controller_is_away or self.impaired.count or not self.ceiling:
+            return None
+        doing, trouble = STEP_WORDS[step_of(self.trouble)], "" if self._is_on_course else str(self.trouble)
+        figures = (self.shape.name, self.serving, self.target, self.tasks)
+        return Progress(doing, self.seconds, self.usual_seconds, trouble, *figures)
+
+    @property
+    def _is_on_course(self) -> bool:
+        if self.trouble is None or self.trouble.outlook == "progress":
+            return True
+        # Each pod that gets a new node is unschedulable first.
+        return self.trouble.reason == UNSCHEDULABLE and self.shape.adds_nodes and not self.is_stalled
+
+    def _reason(self, seconds: float | None) -> str | None:
+        why_missing = self._why_missing(seconds)
         if self.tasks and not self.ceiling and not self.serving and not self.impaired.count:
             return "held at 0 workers by scale() or adapt(); raise that to run its tasks"
         if not self.impaired.count:
-            return self._why_missing or self._why_busy
+            return why_missing or self._why_busy
         others = f" ({self.impaired.count - 1} more cannot work either)" if self.impaired.count > 1 else ""
-        if self._why_missing:
-            return f"{self.impaired.text}{others}. Another worker: {self._why_missing}"
+        if why_missing:
+            return f"{self.impaired.text}{others}. Another worker: {why_missing}"
         return f"{self.impaired.text}{others}" + (f". {self._limit}" if self.tasks and self.is_at_max else "")
 
     @property
@@ -100,13 +121,15 @@ class Wait:
             return f"{late}. Last seen: {self.reason}"
         return None
 
-    @property
-    def _why_missing(self) -> str | None:
+    def _why_missing(self, seconds: float | None) -> str | None:
         if self.serving >= self.target:
             return None
         if self.controller_is_away:
             return "waiting for the stack's controller to come back"
-        return str(self.trouble or "starting")
+        step = step_of(self.trouble)
+        if seconds is None and step == "process" and not self._is_on_course:
+            return str(self.trouble)  # "starting" would add nothing
+        return describe_step(STEP_WORDS[step], seconds, self.usual_seconds, str(self.trouble or ""))
 
     @property
     def _why_busy(self) -> str | None:
@@ -130,9 +153,8 @@ class Wait:
         return f"its start_timeout of {self.shape.start_timeout:g} s"
 
     def __str__(self) -> str:
-        tasks = f", {count(self.tasks, 'task')} waiting" if self.tasks else ""
         wanted = self.target + self.impaired.count
-        return f"{self.shape.name}: {self.serving} of {wanted} workers{tasks}: {self.reason}"
+        return f"{headcount(self.shape.name, self.serving, wanted, self.tasks)}: {self._reason(self.seconds)}"
 
 
 class Narrator:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from distributed import Scheduler
 from distributed.scheduler import TaskState
@@ -41,9 +42,13 @@ class WaitingWork:
         stalled = {name for name, state in self._groups.items() if state.wait.is_stalled}
         overflowing = {route for route in work.with_fallback if self._overflows(route, work)}
         self._router.open_fallbacks(stalled, overflowing)
-        for name, state in self._groups.items():
-            if not self._fail_hopeless_tasks(name, state):
-                self._explain(name, state, busy_clients, now)
+        hopeful = {
+            name: one for name, one in self._groups.items() if not self._fail_hopeless_tasks(name, one)
+        }
+        starts = (state.wait.progress for state in hopeful.values() if _is_needed(state))
+        self._news.show(list(filter(None, starts)), now)
+        for name, state in hopeful.items():
+            self._explain(name, state, busy_clients, now)
         self._pinned.step(now)
 
     def _overflows(self, route: Route, work: ReadyWork) -> bool:
@@ -62,9 +67,9 @@ class WaitingWork:
         wait, narrator = state.wait, state.narrator
         is_silent = Kind.SILENT in self._faults(name)
         # A job also waits for a silent worker when it fetches a result.
-        is_awaited = bool(wait.tasks or state.bounds.floor or state.need or (is_silent and busy_clients))
+        is_awaited = _is_needed(state) or bool(is_silent and busy_clients)
         if is_awaited and wait.reason:
-            news = f"{wait.serving} {wait.reason}"
+            news = f"{wait.serving} {replace(wait, usual_seconds=0).reason}"
             if wait.is_only_busy:
                 is_due = narrator.should_tell(news := "busy", now, BUSY_REMINDER_SECONDS, is_routine=True)
             elif is_silent and wait.serving >= wait.target:
@@ -124,3 +129,7 @@ class WaitingWork:
                 awaited.add(task)
                 pending += task.waiting_on or ()
         return awaited
+
+
+def _is_needed(state: GroupState) -> bool:
+    return bool(state.wait.tasks or state.bounds.floor or state.need)

@@ -28,8 +28,9 @@ from daskstack.protocol.constants import GENERATION_VARIABLE
 from daskstack.protocol.messages import VERSION, Message
 from daskstack.protocol.outputs import Outputs
 from daskstack.runtime.news import say
+from daskstack.runtime.progress import QUIET_SECONDS
 from daskstack.runtime.transport.discovery import unknown_model
-from daskstack.runtime.transport.wake_wait import QUIET_SECONDS, WakeWait
+from daskstack.runtime.transport.wake_wait import WakeWait
 
 if TYPE_CHECKING:
     from daskstack.runtime.transport.tunnel import Tunnels
@@ -139,7 +140,10 @@ class ControllerClient:
     @contextlib.asynccontextmanager
     async def woken(self, wake: Wake, wait: WakeWait) -> AsyncIterator[Woken]:
         """Keeps the generation that the controller chooses awake during the block."""
-        scheduler, channel = await self._wake(wake, wait)
+        try:
+            scheduler, channel = await self._wake(wake, wait)
+        finally:
+            wait.view.clear()
         again = Wake(wake.model, code=None, generation=scheduler.generation)
         keeping = supervise(f"Keeping {wake.model} awake", lambda: self._keep_awake(again, channel))
         try:
