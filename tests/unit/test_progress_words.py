@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from daskstack.agent.scaling.wait_reasons import Impaired, Wait
+from daskstack.agent.scaling.wait_reasons import Impaired, Narrator, Wait
 from daskstack.protocol.client_controller import WakeProgress
 from daskstack.protocol.progress import Progress
 from daskstack.protocol.units import Ending, Shape, Trouble
@@ -40,6 +40,13 @@ CPU = Progress("pulling the image", 7, group="cpu", serving=1, wanted=2)
 def test_a_sentence_has_the_time_so_far_and_a_report_does_not(trouble, sentence, reason):
     wait = replace(WAIT, trouble=trouble)
     assert (str(wait), wait.reason) == (f"gpu: 0 of 4 workers, 8 tasks waiting: {sentence}", reason)
+
+
+def test_a_worker_that_has_just_arrived_is_not_called_busy_at_once():
+    narrator = Narrator()
+    news = {now: "starting" if now < 110 else "busy" for now in range(100, 120)}
+    told = [now for now, text in news.items() if narrator.should_tell(text, now, is_routine=text == "busy")]
+    assert told == [103, 113]
 
 
 def test_no_usual_time_is_claimed_before_one_is_measured():

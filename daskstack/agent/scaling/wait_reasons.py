@@ -179,6 +179,8 @@ class Narrator:
         if not news:
             self._since, self._told = None, self._told if self._is_routine else None
             return False
+        if is_routine and self._told and not self._is_routine:
+            self._since, self._told = None, None  # a start has ended, and what follows must last in its turn
         self._since = now if self._since is None else self._since
         pause = reminder if news == self._told else QUIET_SECONDS if self._told else 0
         if now - self._since < quiet or now - self._told_at < pause:
