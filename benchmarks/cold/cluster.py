@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, NoReturn
 
-from benchmarks.cold.floor import Rules
+from benchmarks.cold.floor import PULL_SHARE, Rules
 from benchmarks.cold.virtual_time import elapsed
 from daskstack.protocol.units import NODE_COMING, UNSCHEDULABLE, Instance, Trouble
 
-# The parts of a cold start. What is left of it is the node's.
-PROCESS_SECONDS, _PULL_SHARE = 3, 0.3
+# The last part of a cold start. What is left of it after the pull is the node's.
+PROCESS_SECONDS = 3
 _SCAN_SECONDS = 10
 # Each part takes up to this much longer, and never less, so that the floor stays one.
 _JITTER = 0.05
@@ -104,7 +104,7 @@ class Cluster:
             node = Node(f"{pool}-node-{number}", pool, max(pod.created_at, elapsed() - _SCAN_SECONDS))
             self.nodes.append(node)
             self.every_node.append(node)
-            seconds = self._jittered(self._rules.start * (1 - _PULL_SHARE) - PROCESS_SECONDS, node.name)
+            seconds = self._jittered(self._rules.start * (1 - PULL_SHARE) - PROCESS_SECONDS, node.name)
             self._later(node.asked_at + seconds - elapsed(), self._offer, node)
         for pod in without:
             self._show(pod, NODE_COMING, Trouble("progress", NODE_COMING))
@@ -133,7 +133,7 @@ class Cluster:
         node.pods += 1
         pod.node, pod.view = node, replace(pod.view, node=node.name)
         if pod.image not in node.images:
-            slow, seconds = self._slow_pulls, self._rules.start * _PULL_SHARE
+            slow, seconds = self._slow_pulls, self._rules.start * PULL_SHARE
             extra = slow.extra_seconds if slow.since <= elapsed() < slow.until else 0
             node.images[pod.image] = elapsed() + self._jittered(seconds, node.name, pod.image) + extra
         if (left := node.images[pod.image] - elapsed()) > 0:

@@ -14,6 +14,8 @@ from benchmarks.cold.workloads import GROUPS, Job
 
 # A scheduler hands out no more than a thousand tasks a second, however many workers it has.
 DISPATCH_SECONDS = 0.001
+# The part of a cold start that is the pull of a model's image, which any node without that image needs.
+PULL_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class _Node:
     # When its first task begins, and when the last task of each of its places for a worker ends.
     first_use: float = math.inf
     free_at: dict[int, float] = field(default_factory=dict)
+    images: set[str] = field(default_factory=set)
 
     @property
     def last_use(self) -> float:
@@ -57,7 +60,9 @@ def floor(jobs: Iterable[Job], rules: Rules) -> Floor:
     seconds, workers, bill = [], [], 0.0
     for job in jobs:
         now = max(job.at, ended.get(job.model, 0))
-        places = {stage.group: _places(pools[stage.group], stage.group, now, rules) for stage in job.stages}
+        places = {
+            one.group: _places(pools[one.group], one.group, job.model, now, rules) for one in job.stages
+        }
         ended[job.model], uses = _best_schedule(job, places, rules)
         seconds.append(ended[job.model] - now)
         workers.append(len(uses))
@@ -66,17 +71,19 @@ def floor(jobs: Iterable[Job], rules: Rules) -> Floor:
             for node, number in filter(uses.__contains__, offered):
                 first, node.free_at[number] = uses[node, number]
                 node.first_use = min(node.first_use, first)
+                node.images.add(job.model)
                 pools[group] += [] if node in pools[group] else [node]
     return Floor(tuple(seconds), bill, tuple(workers))
 
 
-def _places(nodes: list[_Node], group: str, now: float, rules: Rules) -> dict[_Place, float]:
+def _places(nodes: list[_Node], group: str, image: str, now: float, rules: Rules) -> dict[_Place, float]:
     """When each place can first work, the soonest first. Those of one node stay together where they can."""
     kept = [node for node in nodes if now - node.last_use <= rules.removal_delay + rules.start]
     kept.sort(key=lambda node: -node.last_use)
     numbers = range(rules.workers_per_node)
+    pulled = {node: now + (image not in node.images) * PULL_SHARE * rules.start for node in kept}
     places = {
-        (node, number): max(now, node.free_at.get(number, node.first_use))
+        (node, number): max(pulled[node], node.free_at.get(number, node.first_use))
         for node in kept
         for number in numbers
     }

@@ -67,8 +67,8 @@ class Demand(Message):
 class PoolState:
     """What the controller sees of a pool, over all models."""
 
-    # About how many more workers its present nodes have room for.
-    room: int = 0
+    # About how many workers this generation can have on the pool's present nodes, with those that it has.
+    places: int = 0
     # Whether a worker waits for a node of it.
     is_contended: bool = False
     # Those of this generation's nodes that more than one unit uses.

@@ -118,9 +118,12 @@ def test_a_pool_has_the_room_that_workers_have_left_until_its_empty_nodes_are_du
         pools.observe([mine, theirs], now)
         return pools.states([mine])["l4"]
 
-    assert state(0, group("theirs", "acc")) == PoolState(room=1, shared_nodes=frozenset("a"))
-    assert state(1, group("theirs", "")) == PoolState(room=4)
-    assert state(2, group("theirs", "", waiting=1)) == PoolState(is_contended=True)
-    assert state(EMPTY_NODE_SECONDS + 1, group("theirs", "")) == PoolState(room=2)
+    assert state(0, group("theirs", "acc")) == PoolState(3, shared_nodes=frozenset("a"))
+    assert state(1, group("theirs", "")) == PoolState(6)
+    assert state(EMPTY_NODE_SECONDS + 1, group("theirs", "")) == PoolState(4)
     pools.warm = lambda: {"l4": 3}
-    assert state(EMPTY_NODE_SECONDS + 2, group("theirs", "")) == PoolState(room=3)
+    assert state(EMPTY_NODE_SECONDS + 2, group("theirs", "")) == PoolState(5)
+    assert state(1000, group("theirs", "d")) == PoolState(5)
+    assert state(1001, group("theirs", "", waiting=1)) == PoolState(2, is_contended=True)
+    pools.warm = dict
+    assert state(1002, group("theirs", "")) == PoolState(4)

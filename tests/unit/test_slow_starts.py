@@ -62,6 +62,10 @@ def test_room_on_nodes_that_are_up_is_used_for_work_that_is_too_short_for_a_new_
     assert [need(tasks(8, 10), serving=2, room=room) for room in (0, 3, 50)] == [2, 5, 8]
 
 
+def test_no_node_is_added_for_work_that_the_room_will_have_done_by_then():
+    assert [need(tasks(8, 40), room=room) for room in (0, 4)] == [8, 4]
+
+
 def test_a_later_stage_is_asked_for_one_start_ahead_of_its_inputs():
     def stage(ready_in, done_in=math.inf):
         return [Upcoming(1, Timing(20, 60), ready_in, done_in)] * 4

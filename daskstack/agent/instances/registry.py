@@ -73,6 +73,11 @@ class Registry:
     def pool(self, shape: Shape) -> PoolState:
         return self.pools.get(shape.pool) or PoolState()
 
+    def room(self, shape: Shape) -> int:
+        """How many more of the group's workers are known to need no new node."""
+        units = (self.units[name] for name, other in self.shapes.items() if other.pool == shape.pool)
+        return max(self.pool(shape).places - sum(len(unit.live) for unit in units), 0)
+
     def record_at(self, address: str) -> InstanceRecord | None:
         return self._by_address[address][1] if address in self._by_address else None
 

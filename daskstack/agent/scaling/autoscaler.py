@@ -144,23 +144,17 @@ class Autoscaler:
             state.outlook = state.starts.outlook(registry.shapes[name], now, is_node_awaited=is_node_awaited)
 
     def _update_needs(self, work: ReadyWork) -> None:
-        upcoming = {}
-        is_slow = any(state.outlook.seconds >= SLOW_SECONDS for state in self._groups.values())
+        forces, upcoming = {name: self._workforce(name) for name in self._groups}, {}
+        is_slow = any(force.outlook.seconds >= SLOW_SECONDS for force in forces.values())
         # Where one group has all the work and grows quickly, its ready tasks tell enough.
         if is_slow or self._router.has_routed_tasks:
-            upcoming = self._load.upcoming({name: self._capacity(name) for name in self._groups})
+            upcoming = self._load.upcoming({name: self._capacity(name, one) for name, one in forces.items()})
         for name, state in self._groups.items():
-            shape, serving = self._registry.shapes[name], len(self._registry.serving(name))
-            # Where the latest starts found room that nobody knew of, there may be as much again.
-            hoped_room = serving if self.start_times.has_had_room(shape) else 0
-            room_left = max(self._registry.pool(shape).room, hoped_room) - len(state.outlook.arrivals)
-            force = Workforce(
-                serving, state.outlook, state.bounds.ceiling, max(room_left, 0), self._stored_bytes(name)
-            )
+            shape, force = self._registry.shapes[name], forces[name]
             for_work = workers_needed(shape, work.loads[name], upcoming.get(name, ()), force)
             if for_work and (impaired := self._registry.records(name, *IMPAIRED)):
                 for_work = self._need_beside(impaired, for_work, work.unplaced[name])
-            for_recent_work = min(serving, 1) if name in self._recently_busy else 0
+            for_recent_work = min(force.serving, 1) if name in self._recently_busy else 0
             state.need = max(for_work, for_recent_work, *(counts.get(name, 0) for counts in self._awaited))
 
     def _need_beside(self, impaired: list[InstanceRecord], for_work: int, unplaced: int) -> int:
@@ -174,14 +168,23 @@ class Autoscaler:
         idle = sum(not record.is_running_tasks for record in lasting)
         return max(for_work + idle, len(lasting) + 1 if unplaced else 0)
 
-    def _capacity(self, name: str) -> Capacity:
-        state, serving = self._groups[name], len(self._registry.serving(name))
+    def _workforce(self, name: str) -> Workforce:
+        shape, state = self._registry.shapes[name], self._groups[name]
+        serving, starting = len(self._registry.serving(name)), len(state.outlook.arrivals)
+        # Where the latest starts found room that nobody knew of, there may be as much again.
+        hoped_room = serving - starting if self.start_times.has_had_room(shape) else 0
+        spare = min(max(self._registry.room(shape), hoped_room), state.bounds.ceiling - serving - starting)
+        return Workforce(
+            serving, state.outlook, state.bounds.ceiling, max(spare, 0), self._stored_bytes(name)
+        )
+
+    def _capacity(self, name: str, force: Workforce) -> Capacity:
         if self._router.is_stalled(name) and self._registry.shapes[name].fallback is None:
-            return Capacity(serving)
-        if serving or state.outlook.arrivals:
-            return Capacity(serving, state.outlook.arrivals)
+            return Capacity(force.serving)
+        if force.serving or force.arrivals:
+            return Capacity(force.serving, force.arrivals)
         # A stage that has yet to ask for workers may get all that it can have.
-        return Capacity(0, (state.outlook.seconds,) * state.bounds.ceiling)
+        return Capacity(0, (force.outlook.seconds,) * force.ceiling)
 
     def _stored_bytes(self, name: str) -> int:
         return sum(worker.nbytes for worker in self._registry.workers[name])

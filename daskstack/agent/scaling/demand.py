@@ -78,6 +78,11 @@ class Workforce:
     def size(self) -> int:
         return self.serving + len(self.outlook.arrivals)
 
+    @property
+    def arrivals(self) -> tuple[float, ...]:
+        """The seconds until each worker is here that is starting, or could start in the room."""
+        return self.outlook.arrivals + (self.outlook.seconds_with_room,) * self.room
+
 
 def workers_needed(shape: Shape, ready: TaskLoad, upcoming: Sequence[Upcoming], force: Workforce) -> int:
     outlook, serving = force.outlook, force.serving
@@ -90,6 +95,7 @@ def workers_needed(shape: Shape, ready: TaskLoad, upcoming: Sequence[Upcoming], 
         return needed
     needed = max(needed, 1, _worth_starting(ready, soon, force, outlook.seconds))
     if force.room:
+        # The need above has counted on the room, so work that is too short for a new node must get it.
         quick = _worth_starting(ready, soon, force, outlook.seconds_with_room)
         needed = max(needed, min(quick, force.size + force.room))
     if serving and force.stored_bytes > MEMORY_HIGH * serving * shape.memory:
@@ -118,7 +124,7 @@ def _worth_starting(ready: TaskLoad, upcoming: Sequence[Upcoming], force: Workfo
 
 def _left_after(batches: Iterable[Batch], force: Workforce, start: float) -> tuple[list[Batch], float]:
     """The tasks that the present workers will not have finished by then, and the workers that they leave."""
-    spans = [start] * force.serving + [start - one for one in force.outlook.arrivals if one < start]
+    spans = [start] * force.serving + [start - one for one in force.arrivals if one < start]
     idle, span, left = float(len(spans)), sum(spans) / max(len(spans), 1), []
     for batch in sorted(batches, key=lambda one: -(one.timing.seconds or 0)):
         if batch.timing.seconds is None:
