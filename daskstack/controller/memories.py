@@ -9,6 +9,7 @@ from typing import NoReturn
 from daskstack.controller.platform import Platform
 from daskstack.protocol.memory import Memory, Start, usual
 from daskstack.protocol.messages import from_data, to_data
+from daskstack.protocol.units import STEPS
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +38,10 @@ class Memories:
         own = self._by_model.get(model, Memory())
         starts = dict(own.starts)
         for pool, others in self._starts.items():
-            for needed_node in {False, True} - {one.needed_node for one in starts.get(pool, ())}:
-                if (seconds := usual(others, needed_node=needed_node)) is not None:
-                    starts[pool] = [Start(seconds, needed_node), *starts.get(pool, ())]
+            measured = {one.step for one in starts.get(pool, ())}
+            for step in reversed(STEPS):
+                if step not in measured and (seconds := usual(others, step)) is not None:
+                    starts[pool] = [Start(seconds, step), *starts.get(pool, ())]
         return replace(own, starts=starts)
 
     def forget(self, model: str) -> None:

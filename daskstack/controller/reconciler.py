@@ -18,7 +18,7 @@ from daskstack.protocol.client_controller import Wake
 from daskstack.protocol.memory import Memory, Start, usual
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand, ScaleRequest
-from daskstack.protocol.units import Unit, UnitKind, scheduler_unit
+from daskstack.protocol.units import Step, Unit, UnitKind, earlier_step, scheduler_unit, step_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,9 +41,9 @@ class Reconciler:
         # Kept when the scheduler goes, for the next one.
         self.scale_requests: list[ScaleRequest] = []
         self._platform, self._memories = platform, memories
-        # When a wake found the scheduler asleep, and whether its start has since waited for a node.
+        # When a wake found the scheduler asleep, and the first step that its start has waited for.
         self._woken_at: float | None = None
-        self._needed_node = False
+        self._wake_step: Step = "process"
         self.health = SchedulerHealth(scheduler_unit(self.units), time.monotonic())
         self.ping_is_due = asyncio.Event()
         self._ticks_since_ping = 0
@@ -78,7 +78,7 @@ class Reconciler:
 
     @property
     def usual_wake_seconds(self) -> float:
-        return usual(self._memories.recall(self.model).wakes, needed_node=self._needed_node) or 0
+        return usual(self._memories.recall(self.model).wakes, self._wake_step) or 0
 
     def is_unused(self, now: float) -> bool:
         return not (self.has_work or self.claims or now - self.attention.last_wake < SETTLE_SECONDS)
@@ -86,14 +86,14 @@ class Reconciler:
     def changed(self) -> None:
         if scheduler := scheduler_unit(self.units):
             self.health.observe(scheduler, time.monotonic())
-            self._needed_node |= any(one.step == "node" for one in scheduler.live)
+            self._wake_step = earlier_step(self._wake_step, step_of(scheduler.trouble()))
         self.changes.announce()
         self._on_change()
 
     @contextlib.contextmanager
     def kept_awake(self, wake: Wake) -> Iterator[None]:
         if not self.is_awake and not self.attention.wakes:
-            self._woken_at, self._needed_node = time.monotonic(), False
+            self._woken_at, self._wake_step = time.monotonic(), "process"
         self.attention.wakes += 1
         self.claims += [] if wake.code is None else [wake]
         self.changed()
@@ -113,7 +113,7 @@ class Reconciler:
         self.attention.absent_since = time.monotonic()
         self.health.attach(process)
         if self._woken_at is not None:
-            wake = Start(round(time.monotonic() - self._woken_at, 1), self._needed_node)
+            wake = Start(round(time.monotonic() - self._woken_at, 1), self._wake_step)
             self._memories.learn(self.model, Memory(wakes=[*self._memories.recall(self.model).wakes, wake]))
             self._woken_at = None
         # A new one, so that what is due to this scheduler cannot go to the last one.

@@ -4,12 +4,14 @@ import statistics
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from daskstack.protocol.units import Step
+
 T = TypeVar("T")
 
 MOST_KINDS = 100
 LONGEST_KIND = 100
 MOST_POOLS = 50
-# Of those with a new node, and again of those without. So one odd start changes no median, and two do.
+# Of those that began with each step. So one odd start changes no median, and two do.
 RECENT_STARTS = 3
 # No start or task is taken to last longer.
 _LONGEST_SECONDS = 30 * 24 * 3600
@@ -20,7 +22,8 @@ class Start:
     """The time from wanting an instance to having it."""
 
     seconds: float
-    needed_node: bool = False
+    # The first that it had to wait for.
+    step: Step = "process"
 
 
 @dataclass(frozen=True)
@@ -57,17 +60,17 @@ class Memory:
 
 
 def recent(starts: list[Start]) -> list[Start]:
-    """The latest with a new node and the latest without, in their order."""
+    """The latest of each step, in their order."""
     kept: list[Start] = []
     for start in reversed(starts):
-        alike = sum(one.needed_node == start.needed_node for one in kept)
+        alike = sum(one.step == start.step for one in kept)
         kept += [start] if alike < RECENT_STARTS and _is_duration(start.seconds) else []
     return kept[::-1]
 
 
-def usual(starts: list[Start], *, needed_node: bool) -> float | None:
+def usual(starts: list[Start], step: Step) -> float | None:
     """Their median, or the latest while they are too few to outvote it."""
-    alike = [one.seconds for one in starts if one.needed_node == needed_node]
+    alike = [one.seconds for one in starts if one.step == step]
     return statistics.median(alike) if len(alike) >= RECENT_STARTS else alike[-1] if alike else None
 
 

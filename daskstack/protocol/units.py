@@ -23,6 +23,8 @@ Outlook = Literal[
 
 # What a start waits for: a node, its image, or its process.
 Step = Literal["node", "image", "process"]
+STEPS: tuple[Step, ...] = get_args(Step)
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 UNSCHEDULABLE, NODE_COMING = "Unschedulable", "TriggeredScaleUp"
 NO_NODE_COMING = ("NotTriggerScaleUp", "FailedScaleUp")
 
@@ -129,7 +131,11 @@ def step_of(trouble: Trouble | None) -> Step:
     reason = trouble.reason if trouble else ""
     if reason in (UNSCHEDULABLE, NODE_COMING, *NO_NODE_COMING):
         return "node"
-    return "image" if reason == "Pulling" else "process"
+    return "image" if reason in ("Pulling", *PULL_FAILURES) else "process"
+
+
+def earlier_step(one: Step, other: Step) -> Step:
+    return min(one, other, key=STEPS.index)
 
 
 @dataclass(frozen=True)

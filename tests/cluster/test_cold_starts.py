@@ -1,5 +1,6 @@
 """A pool at zero nodes, and an image that no node holds."""
 
+import functools
 import logging
 from pathlib import Path
 
@@ -42,8 +43,8 @@ def stack(autoscaler, image, module_workspace, cluster, module_namespace):
     return module_workspace
 
 
-def test_a_job_gets_a_new_node_and_a_pull_and_the_empty_node_goes(
-    stack, autoscaler, registry, image, testbed, caplog
+def test_a_job_gets_a_new_node_and_a_pull_and_their_time_outlives_the_controller(
+    stack, autoscaler, registry, image, testbed, caplog, module_namespace
 ):
     assert not autoscaler.lives
     with stack.connect() as client, caplog.at_level(logging.WARNING, "daskstack"):
@@ -56,3 +57,14 @@ def test_a_job_gets_a_new_node_and_a_pull_and_the_empty_node_goes(
     assert f'Pulling image "{image}"' in caplog.text
     until(lambda: not autoscaler.nodes(), "the empty node to go")
     assert autoscaler.lives == [node] and node.name not in testbed.kubectl("get", "nodes")
+
+    kubectl = functools.partial(testbed.kubectl, f"--namespace={module_namespace}")
+    until(
+        lambda: not kubectl("get", "pods", "-l", "daskstack/model=cold", "-o", "name"), "the model to sleep"
+    )
+    stored = functools.partial(kubectl, "get", "configmap", "dev-cold-scheduler-memory", "-o", "json")
+    until(lambda: "lambda" in stored("--ignore-not-found"), "the task's timing to be stored")
+    kubectl("delete", "pods", "-l", "daskstack/role=controller", "--grace-period=1")
+    with stack.connect() as client:
+        usual = until(lambda: client.cluster.groups()["cold"]["start_seconds"], "the group's first report")
+    assert usual >= POOL.ready_seconds + PULL_SECONDS and autoscaler.lives == [node]

@@ -14,7 +14,7 @@ from tests.support.tasks import wanted
 from tests.support.waiting import until, until_equal
 
 NODE_COMING = Trouble("progress", "TriggeredScaleUp")
-SLOW = {"cpu": [Start(300, needed_node=True)], "gpu": [Start(300, needed_node=True)]}
+SLOW = {"cpu": [Start(300, "node")], "gpu": [Start(300, "node")]}
 
 
 def tell(model, **news):
@@ -40,7 +40,7 @@ def test_untimed_tasks_get_all_their_workers_in_one_start_and_both_times_are_pas
     learnt = until(
         lambda: model.controller.demand.learnt.tasks and model.controller.demand.learnt, "a report"
     )
-    assert learnt.starts == {"cpu": [Start(120, needed_node=True)]}
+    assert learnt.starts == {"cpu": [Start(120, "node")]}
     assert list(learnt.tasks) == ["abs"] and learnt.tasks["abs"].seconds < 1
 
 

@@ -16,9 +16,9 @@ from daskstack.host.stack_folder import StackFolder
 from daskstack.protocol.memory import MOST_KINDS, Memory, Start, Timing
 from daskstack.protocol.messages import to_data
 from daskstack.protocol.scheduler_controller import PoolState
-from daskstack.protocol.units import Declaration, Instance, Shape, Trouble, Unit
+from daskstack.protocol.units import STEPS, Declaration, Instance, Shape, Trouble, Unit
 
-LEARNT = Memory({"gpu": [Start(130, True), Start(3)]}, {"fit": Timing(40, 60)}, [Start(2)])
+LEARNT = Memory({"gpu": [Start(130, "node"), Start(3)]}, {"fit": Timing(40, 60)}, [Start(2)])
 
 
 def run_once(timings, *durations):
@@ -54,7 +54,7 @@ def test_of_too_many_kinds_those_that_took_the_most_time_are_passed_on():
 
 
 seconds = st.floats(allow_nan=False)
-starts = st.lists(st.builds(Start, seconds, st.booleans()), max_size=12)
+starts = st.lists(st.builds(Start, seconds, st.sampled_from(STEPS)), max_size=12)
 names = st.text(max_size=3) | st.just("x" * 5000)
 timings = st.dictionaries(names, st.builds(Timing, seconds | st.none(), seconds))
 
@@ -65,15 +65,15 @@ def test_whatever_a_scheduler_sends_the_memory_stays_small_and_sane(sent):
     memory = full.updated(sent)
     assert len(memory.tasks) == MOST_KINDS and memory.updated(sent) == memory
     assert all(0 <= one.seconds < math.inf and 0 <= one.evidence < math.inf for one in memory.tasks.values())
-    assert all(len(one) <= 6 for one in (*memory.starts.values(), memory.wakes))
+    assert all(len(one) <= 9 for one in (*memory.starts.values(), memory.wakes))
     assert "x" * 101 not in json.dumps(to_data(memory), allow_nan=False)
 
 
 def test_a_model_borrows_the_starts_of_its_pools_but_no_timings_of_tasks():
     memories = Memories()
     memories.learn("old", LEARNT)
-    assert memories.recall("new") == Memory({"gpu": [Start(130, True), Start(3)]})
-    memories.learn("new", Memory({"gpu": [Start(400, True)]}))
+    assert memories.recall("new") == Memory({"gpu": [Start(130, "node"), Start(3)]})
+    memories.learn("new", Memory({"gpu": [Start(400, "node")]}))
     assert memories.recall("old") == LEARNT
     memories.forget("old")
     memories.forget("new")
@@ -99,9 +99,9 @@ def test_a_memory_that_could_not_be_stored_is_tried_again(tmp_path):
     asyncio.run(memories.save(LocalPlatform(folder)))
     assert json.loads((folder.memory / "ranker.json").read_text()) == {
         "version": 1,
-        "starts": {"gpu": [{"seconds": 130, "needed_node": True}, {"seconds": 3, "needed_node": False}]},
+        "starts": {"gpu": [{"seconds": 130, "step": "node"}, {"seconds": 3, "step": "process"}]},
         "tasks": {"fit": {"seconds": 40, "evidence": 60}},
-        "wakes": [{"seconds": 2, "needed_node": False}],
+        "wakes": [{"seconds": 2, "step": "process"}],
     }
 
 

@@ -142,7 +142,7 @@ def test_before_any_start_the_target_and_then_the_first_pod_say_what_to_assume()
     assert Group().outlook() == Outlook(5, 5)
     assert Group(Shape("cpu", adds_nodes=True)).outlook() == Outlook(90, 5)
     assert Group().outlook(is_node_awaited=True) == Outlook(90, 5)
-    assert Group(gpu=[Start(200, True)]).outlook() == Outlook(200, 5)
+    assert Group(gpu=[Start(200, "node")]).outlook() == Outlook(200, 5)
     assert Group().wait((NO_ROOM, 1)) == Outlook(90, 5, (89,), is_slow_in_coming=True)
     assert not Group().wait((PULLING, 9)).is_slow_in_coming
     assert Group().wait((None, 10)).is_slow_in_coming
@@ -152,13 +152,19 @@ def test_starts_with_and_without_a_new_node_are_kept_apart_and_a_wave_counts_onc
     group = Group()
     group.start((NO_ROOM, 10), (NODE_COMING, 100), (PULLING, 20), pods="abcdefgh")
     assert group.start((None, 3)) == Outlook(130, 3, usual_seconds=3)
-    assert group.times.learnt == {"cpu": [Start(130, True), Start(3, False)]}
+    assert group.times.learnt == {"cpu": [Start(130, "node"), Start(3)]}
     assert group.wait((NODE_COMING, 30)) == Outlook(130, 3, (100,), True, usual_seconds=130)
 
 
-def test_one_slow_pull_misleads_nobody_and_a_lasting_change_is_learnt_from_two_starts():
+def test_one_odd_start_misleads_nobody_and_a_lasting_change_is_learnt_from_two():
     group = Group(cpu=[Start(2)] * 3)
-    assert [group.start((PULLING, seconds)).seconds for seconds in (200, 2, 2, 60, 60)] == [2, 2, 2, 2, 60]
+    assert [group.start((None, seconds)).seconds for seconds in (200, 2, 2, 60, 60)] == [2, 2, 2, 2, 60]
+
+
+def test_the_pull_of_a_new_image_counts_only_for_starts_that_pull():
+    group = Group(cpu=[Start(2)])
+    assert group.start((PULLING, 200), (None, 2)).seconds == 2
+    assert group.wait((PULLING, 50)) == Outlook(202, 2, (152,), True, usual_seconds=202)
 
 
 @pytest.mark.parametrize(
@@ -184,9 +190,9 @@ def test_a_start_that_began_under_an_earlier_scheduler_is_not_learnt():
 
 
 def test_a_start_is_nearly_there_from_its_half_until_it_is_long_overdue():
-    group = Group(cpu=[Start(300, True)])
+    group = Group(cpu=[Start(300, "node")])
     assert [group.wait((NODE_COMING, seconds)).nearly_there for seconds in (149, 1, 449, 1)] == [0, 1, 1, 0]
-    assert Group(cpu=[Start(300, True)]).wait((AT_LIMIT, 200)).nearly_there == 0
+    assert Group(cpu=[Start(300, "node")]).wait((AT_LIMIT, 200)).nearly_there == 0
 
 
 def test_the_pods_that_have_come_the_least_far_are_cancelled_first():

@@ -1,10 +1,10 @@
 """How many replicas a group should have, and which of its pods to delete. Pure."""
 
 from collections.abc import Collection
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from daskstack.agent.instances.record import InstanceRecord, State
-from daskstack.protocol.units import Step
+from daskstack.protocol.units import STEPS
 
 _STAYING = (State.SERVING, State.BLOCKED, State.REPLACING, State.DRAINING, State.RESUMING)
 _ENDING = (State.TERMINATING, State.DRAINED, State.DROPPED)
@@ -42,7 +42,7 @@ def choose_pods(wanted: int, records: Collection[InstanceRecord]) -> PodChoice:
         else:
             running.append(record.pod)
     # Those that have come the least far go first.
-    pending.sort(key=lambda pod: get_args(Step).index(pod.step))
+    pending.sort(key=lambda pod: STEPS.index(pod.step))
     surplus = max(staying + len(pending) + len(running) - replicas, 0)
     kill = frozenset(record.name for record in records if record.state is State.DROPPED)
     return PodChoice(

@@ -218,7 +218,7 @@ class Autoscaler:
         """Whether surplus workers stay where their nodes do. They wait as long as a new node takes."""
         serving = len(self._registry.serving(shape.name))
         state.surplus_since = min(state.surplus_since, now) if serving > state.wanted else math.inf
-        seconds = usual(self.start_times.of(shape), needed_node=True) or 0
+        seconds = usual(self.start_times.of(shape), "node") or 0
         may_stay = serving <= state.bounds.ceiling and not self._registry.pool(shape).is_contended
         return may_stay and 0 <= now - state.surplus_since < seconds
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from daskstack.protocol.memory import RECENT_STARTS, Start, recent, usual
-from daskstack.protocol.units import NODE_COMING, Instance, Shape
+from daskstack.protocol.units import NODE_COMING, STEPS, Instance, Shape, Step, earlier_step
 
-# What a start is taken to last until one has been seen: on a node that is there, and with a new one.
-ASSUMED_SECONDS = {False: 5, True: 90}
+# Until a start has been seen. A pull may be only a look at the registry, so it is slow once it has lasted.
+ASSUMED_SECONDS: dict[Step, float] = {"node": 90, "image": 5, "process": 5}
 # From here on, a second start costs more than a few workers too many.
 SLOW_SECONDS = 15
 # A start that has been in trouble for longer, as in a queue for nodes, says nothing of other starts.
@@ -28,23 +28,23 @@ class StartTimes:
     def add(self, shape: Shape, start: Start) -> None:
         self.learnt = self.learnt | {shape.pool or shape.name: recent([*self.of(shape), start])}
 
-    def expected(self, shape: Shape, *, needs_node: bool) -> float:
+    def expected(self, shape: Shape, step: Step) -> float:
         """Nodes of different pools take about as long, so another pool's is better than a guess."""
-        pools = [self.of(shape), *(self._all() if needs_node else ())]
-        known = (usual(starts, needed_node=needs_node) for starts in pools)
-        return next((seconds for seconds in known if seconds is not None), ASSUMED_SECONDS[needs_node])
+        pools = [self.of(shape), *(self._all() if step == "node" else ())]
+        known = (usual(starts, step) for starts in pools)
+        return next((seconds for seconds in known if seconds is not None), ASSUMED_SECONDS[step])
 
     def adds_nodes(self, shape: Shape, *, is_node_awaited: bool) -> bool:
         """Whether a new worker may need a new node. A pool that is not known is taken to be like the rest."""
         if shape.adds_nodes:
             return True
         if starts := self.of(shape):
-            return any(one.needed_node for one in starts)
-        return is_node_awaited or any(one.needed_node for starts in self._all() for one in starts)
+            return _needed_node(starts)
+        return is_node_awaited or any(map(_needed_node, self._all()))
 
     def has_had_room(self, shape: Shape) -> bool:
         latest = self.of(shape)[-RECENT_STARTS:]
-        return bool(latest) and not any(one.needed_node for one in latest)
+        return bool(latest) and not _needed_node(latest)
 
     def _all(self) -> Iterable[list[Start]]:
         return {**self.recalled, **self.learnt}.values()
@@ -55,7 +55,8 @@ class _Starting:
     since: float
     # False for one that began under an earlier scheduler, or has crashed.
     is_timed: bool
-    needs_node: bool = False
+    # The first that it has waited for.
+    step: Step = "process"
     # Whether a node is being added for it. Otherwise it waits for room, or shares another pod's new node.
     has_node_coming: bool = False
     is_in_trouble: bool = False
@@ -90,12 +91,12 @@ class Starts:
         self._times = times
         self._starting: dict[str, _Starting] = {}
         self._followed_at: float | None = None
-        # When the latest start was measured, without and with a new node.
-        self._measured_at: dict[bool, float] = {}
+        # When the latest start of each step was measured.
+        self._measured_at: dict[Step, float] = {}
 
     @property
     def awaits_node(self) -> bool:
-        return any(one.needs_node for one in self._starting.values())
+        return any(one.step == "node" for one in self._starting.values())
 
     def follow(self, shape: Shape, starting: Iterable[Instance], joined: Collection[str], now: float) -> None:
         before, self._starting = self._starting, {}
@@ -106,7 +107,7 @@ class Starts:
             trouble = instance.trouble
             one.is_in_trouble = trouble is not None and trouble.outlook != "progress"
             one.is_timed &= not instance.restarts
-            one.needs_node |= instance.step == "node"
+            one.step = earlier_step(one.step, instance.step)
             one.has_node_coming |= trouble is not None and trouble.reason == NODE_COMING
             self._starting[instance.name] = one
         for name, one in before.items():
@@ -117,11 +118,12 @@ class Starts:
     def outlook(self, shape: Shape, now: float, *, is_node_awaited: bool) -> Outlook:
         """`is_node_awaited` is whether an instance of any of the model's groups waits for a node."""
         times = self._times
-        expected = {one: times.expected(shape, needs_node=one) for one in (False, True)}
+        expected = {step: times.expected(shape, step) for step in STEPS}
         needs_node = self.awaits_node or times.adds_nodes(shape, is_node_awaited=is_node_awaited)
-        seconds, arrivals, totals, nearly_there = max(expected[False], expected[needs_node]), [], [], 0
+        seconds = max(expected["process"], expected["node"] if needs_node else 0)
+        arrivals, totals, nearly_there = [], [], 0
         for one in self._starting.values():
-            waited, due = now - one.since, expected[one.needs_node]
+            waited, due = now - one.since, expected[one.step]
             # One that is overdue by t is taken to need t more.
             arrivals.append(abs(due - waited))
             totals.append(waited + arrivals[-1])
@@ -130,22 +132,23 @@ class Starts:
             if due >= SLOW_SECONDS and not one.is_in_trouble:
                 nearly_there += due / 2 <= waited < min(2 * due, shape.start_timeout)
         measured = times.of(shape)
-        like = [
-            *(one.needs_node for one in self._starting.values()),
-            *(one.needed_node for one in measured[-1:]),
-        ]
+        like = [one.step for one in self._starting.values()] or [one.step for one in measured[-1:]]
         return Outlook(
             seconds,
-            seconds_with_room=expected[False],
+            seconds_with_room=expected["process"],
             arrivals=tuple(arrivals),
             is_slow_in_coming=min(totals, default=0) >= SLOW_SECONDS,
             nearly_there=nearly_there,
-            usual_seconds=(usual(measured, needed_node=like[0]) or 0) if like else 0,
+            usual_seconds=(usual(measured, like[0]) or 0) if like else 0,
         )
 
     def _measure(self, shape: Shape, one: _Starting, now: float) -> None:
         # Starts that overlap count once, or one odd moment would outvote all others.
-        is_first = one.since >= self._measured_at.get(one.needs_node, one.since)
-        if is_first and one.is_timed and not one.is_held_up and one.has_node_coming == one.needs_node:
-            self._times.add(shape, Start(round(now - one.since, 2), one.needs_node))
-            self._measured_at[one.needs_node] = now
+        is_first = one.since >= self._measured_at.get(one.step, one.since)
+        if is_first and one.is_timed and not one.is_held_up and one.has_node_coming == (one.step == "node"):
+            self._times.add(shape, Start(round(now - one.since, 2), one.step))
+            self._measured_at[one.step] = now
+
+
+def _needed_node(starts: Iterable[Start]) -> bool:
+    return any(one.step == "node" for one in starts)

@@ -20,6 +20,7 @@ from daskstack.protocol.units import (
     NODE_COMING,
     NODE_LOST,
     OUT_OF_MEMORY,
+    PULL_FAILURES,
     UNSCHEDULABLE,
     Ending,
     Instance,
@@ -28,7 +29,6 @@ from daskstack.protocol.units import (
     UnitKind,
 )
 
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _NEVER_HEALS = ("InvalidImageName", "ErrImageNeverPull")
 _REGISTRY_REFUSALS = ("not found", "manifest unknown", "denied", "unauthorized", "forbidden", "no match for")
 _STARTING = ("ContainerCreating", "PodInitializing")
@@ -265,5 +265,5 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
         return suspect_entrypoint(trouble, log) if _may_be_entrypoint(container, pod) else trouble
     if not reason or reason in _STARTING:
         return None
-    refused = reason in _PULL_FAILURES and any(words in message.lower() for words in _REGISTRY_REFUSALS)
+    refused = reason in PULL_FAILURES and any(words in message.lower() for words in _REGISTRY_REFUSALS)
     return Trouble("fatal" if refused or reason in _NEVER_HEALS else "failing", reason, message)
