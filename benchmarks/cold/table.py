@@ -116,6 +116,11 @@ def main(*arguments: str) -> int:
             goals = run.goals if rules.removal_delay == _JUDGED_DELAY else Goals()
             if run.title and not _report(f"{row}, {run.title}", mean, goals):
                 missed.append(f"{row} at {rules.start:g} s")
+            if run.title and row == "day" and len(samples) > 1:
+                worst = Figures(*map(max, zip(*samples, strict=True)))
+                _print_line(
+                    "  the worst of the seeds", "", "", f"{worst.time:.2f}", f"{worst.node_seconds:.2f}"
+                )
     if missed:
         print(f"Goals missed in: {', '.join(dict.fromkeys(missed))}", file=sys.stderr)
     return 1 if missed else 0
@@ -125,7 +130,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks cold", description=__doc__)
     parser.add_argument("--starts", nargs="+", type=float, default=[90, 300], help="seconds, with a new node")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--seeds", type=int, default=1, help="how many to average")
+    parser.add_argument("--seeds", type=int, default=4, help="how many to average")
     parser.add_argument("--removal-delays", nargs="+", type=float, default=[_JUDGED_DELAY, 60])
     parser.add_argument("--workers-per-node", type=int, default=1)
     parser.add_argument("--adds-nodes", action="store_true", help="tell schedulers so, as on gke")
