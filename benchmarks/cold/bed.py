@@ -39,8 +39,11 @@ def main(*arguments: str) -> int:
         slow_site(options.scale) as site,
         deployed(bed_sides.stack_file(site, jobs, with_warm=with_warm)) as stack,
     ):
-        rules = Rules(site.single_start())
-        print(f"One start takes {rules.start:.1f} s. An empty node is billed {rules.removal_delay:g} s.")
+        # The floor's workers too share this machine's cores as they start.
+        alone, together = site.stock_starts()
+        rules = Rules(together)
+        print(f"A start takes {alone:.1f} s alone, and {together:.1f} s for a whole group, as in the floor.")
+        print(f"An empty node is billed {rules.removal_delay:g} s.", flush=True)
         for row, job in jobs.items() if "daskstack" in options.sides else ():
             for title, run in zip(_RUNS, ROWS[row], strict=True):
                 ours.setdefault(row, []).append(measured := bed_sides.on_daskstack(site, stack, row, job))

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import daskstack
-from benchmarks.cold.bed_site import SHAPES, SLEEP_SECONDS, WARM_POOL, Measured, Site
+from benchmarks.cold.bed_site import LIMIT_SECONDS, SHAPES, SLEEP_SECONDS, WARM_POOL, Measured, Site
 from benchmarks.cold.workloads import DEFAULT_GROUP, Job, Stage
 from benchmarks.dask_operator import PERIOD_SECONDS, OperatorSide
 from benchmarks.start import SETTLE_SECONDS
@@ -18,7 +18,6 @@ from tests.testbed.images import PAUSE
 
 WARM, PRESENT = "warm", "present"
 _WARM_RUNS = 3
-_LIMIT_SECONDS = 600
 
 
 def stack_file(site: Site, jobs: Mapping[str, Job], *, with_warm: bool) -> Any:
@@ -124,7 +123,7 @@ def _checked(job: Job, play: Callable[[], Sequence[int]]) -> tuple[float, float]
     """When the job began and ended."""
     thread, began = ThreadPoolExecutor(1), time.monotonic()
     try:
-        results, ended = thread.submit(play).result(_LIMIT_SECONDS), time.monotonic()
+        results, ended = thread.submit(play).result(LIMIT_SECONDS), time.monotonic()
     finally:
         # If it is late, it ends with its client.
         thread.shutdown(wait=False)

@@ -1,6 +1,7 @@
 """The slow nodes and the slow image that every side of `cold_bed` gets, and what a run takes of them."""
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Any
 from benchmarks.cold.floor import Rules
 from benchmarks.cold.workloads import GROUPS
 from benchmarks.floor import Floor
-from benchmarks.harness import cluster_and_namespace, timed
+from benchmarks.harness import cluster_and_namespace
 from benchmarks.pod_log import PodLog
 from tests.support.waiting import until
 from tests.testbed import Testbed
@@ -20,6 +21,7 @@ from tests.testbed.registry import Registry
 NODE_SECONDS, PULL_SECONDS = 18.5, 9
 # How long a side keeps its scheduler, and so any worker, after a job.
 SLEEP_SECONDS = 2
+LIMIT_SECONDS = 600
 _GIB = {"cpu": 4, "highmem": 64, "gpu": 16}
 SHAPES: dict[str, dict[str, Any]] = {
     name: {
@@ -85,13 +87,22 @@ class Site:
         if left := self.autoscaler.nodes():
             raise RuntimeError(f"The next run would not be cold, since pods have come to {left}.")
 
-    def single_start(self) -> float:
-        """From asking for one stock Dask worker, in a bare Deployment, to its first result."""
+    def stock_starts(self) -> tuple[float, float]:
+        """How long one stock Dask worker takes to join, in a bare Deployment, and a whole group at once."""
         floor = Floor(self.cluster, self.namespace, {"cpu": SHAPES["cpu"]})
+
+        def start(workers: int) -> float:
+            began = time.monotonic()
+            floor.scale("cpu", workers)
+            floor.client.wait_for_workers(workers, timeout=LIMIT_SECONDS)
+            seconds = time.monotonic() - began
+            floor.empty("cpu")
+            self.remove_nodes()
+            return seconds
+
         with contextlib.closing(floor.client):
-            seconds = timed(lambda: floor.first_result("cpu"))
+            seconds = start(1), start(GROUPS["cpu"])
         self.cluster.kubectl(self.namespace, "delete", "deployment/floor-scheduler", "deployment/floor-cpu")
-        self.remove_nodes()
         return seconds
 
 
