@@ -64,13 +64,16 @@ def test_dasks_default_task_durations_are_honoured(start, duration, expected):
     assert (wanted(client), len(futures)) == ({"cpu": expected}, 8)
 
 
-def test_a_later_stage_is_asked_for_so_that_it_arrives_with_its_inputs(start):
+@pytest.mark.parametrize("stale_room", [0, 4])
+def test_a_later_stage_is_asked_for_so_that_it_arrives_with_its_inputs(start, stale_room):
     model = start(cpu=CPU, gpu=GPU)
     memory = Memory(SLOW, {"abs": Timing(100, 60), "group": Timing(100, 60)})
     tell(model, unavailable=dict.fromkeys(SLOW, NODE_COMING), memory=memory)
+    tell(model, pools={"": PoolState(stale_room)})
     client = model.connect()
     second = client.map(tasks.group, client.map(abs, range(4)), resources={"GPU": 1})
     until(lambda: second[-1].key in model.scheduler.tasks and len(model.pods("cpu")) == 4, "the first stage")
+    assert not model.pods("gpu")
     model.advance(99)
     assert wanted(client) == {"cpu": 4, "gpu": 0}
     model.advance(1)

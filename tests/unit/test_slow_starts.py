@@ -144,6 +144,7 @@ def test_before_any_start_the_target_and_then_the_first_pod_say_what_to_assume()
     assert Group().outlook(is_node_awaited=True) == Outlook(90, 5)
     assert Group(gpu=[Start(200, "node")]).outlook() == Outlook(200, 5)
     assert Group().wait((NO_ROOM, 1)) == Outlook(90, 5, (89,), is_slow_in_coming=True)
+    assert Group(Shape("cpu", adds_nodes=True)).wait((None, 1)) == Outlook(90, 5, (89,))
     assert not Group().wait((PULLING, 9)).is_slow_in_coming
     assert Group().wait((None, 10)).is_slow_in_coming
 

@@ -70,6 +70,9 @@ class Registry:
     def joined(self, group: str | None = None) -> list[InstanceRecord]:
         return [record for record in self.records(group) if record.workers]
 
+    def stored_bytes(self, group: str) -> int:
+        return sum(worker.nbytes for worker in self.workers[group])
+
     def pool(self, shape: Shape) -> PoolState:
         return self.pools.get(shape.pool) or PoolState()
 

@@ -9,16 +9,15 @@ from distributed import Scheduler
 
 from daskstack.agent.instances.drain_manager import DrainManager
 from daskstack.agent.instances.pods import PodChoice, choose_pods
-from daskstack.agent.instances.record import IMPAIRED, InstanceRecord, State
+from daskstack.agent.instances.record import IMPAIRED, State
 from daskstack.agent.instances.registry import Registry
 from daskstack.agent.instances.scale_down import cheaper_group_for_results, room
 from daskstack.agent.news import News
 from daskstack.agent.routing.router import Router
-from daskstack.agent.scaling.demand import Workforce, workers_needed
-from daskstack.agent.scaling.forecast import Capacity
 from daskstack.agent.scaling.group_state import GroupState
+from daskstack.agent.scaling.need_reader import NeedReader
 from daskstack.agent.scaling.scale_requests import ScaleRequests
-from daskstack.agent.scaling.starts import SLOW_SECONDS, Starts, StartTimes
+from daskstack.agent.scaling.starts import Starts, StartTimes
 from daskstack.agent.scaling.target import within_model_limit
 from daskstack.agent.scaling.task_load import LoadReader, ReadyWork
 from daskstack.agent.scaling.wait_reader import WaitReader
@@ -47,6 +46,7 @@ class Autoscaler:
         self._load, self._requests = load, requests
         self._groups: dict[str, GroupState] = {}
         self.start_times = StartTimes()
+        self._needs = NeedReader(registry, router, load, self.start_times, self._groups)
         self._waits = WaitReader(scheduler, registry)
         self._waiting_work = WaitingWork(scheduler, registry, router, load.tasks, self._groups, news)
         self._awaited: list[Mapping[str, int]] = []
@@ -61,8 +61,7 @@ class Autoscaler:
             state.bounds = self._requests.bounds(shapes[name], busy_clients)
         work = self._load.ready({name: state.bounds.ceiling for name, state in self._groups.items()})
         self.pinned = work.pinned
-        self._follow_starts(now)
-        self._update_needs(work)
+        self._update_needs(work, now)
         # The most expensive group shrinks first, while cheaper workers are still there to take its results.
         for shape in sorted(shapes.values(), key=lambda one: one.size, reverse=True):
             self._resize(shape, work, now, controller_is_away)
@@ -133,61 +132,11 @@ class Autoscaler:
             # The workers of an earlier scheduler get a full idle timeout to rejoin and find work.
             self._groups[name].target.note(self._registry.units[name].replicas, now)
 
-    def _follow_starts(self, now: float) -> None:
-        registry = self._registry
-        for name, state in self._groups.items():
-            starting = [one.pod for one in registry.records(name, State.STARTING) if not one.is_doomed]
-            joined = {record.name for record in registry.joined(name)}
-            state.starts.follow(registry.shapes[name], filter(None, starting), joined, now)
-        is_node_awaited = any(state.starts.awaits_node for state in self._groups.values())
-        for name, state in self._groups.items():
-            state.outlook = state.starts.outlook(registry.shapes[name], now, is_node_awaited=is_node_awaited)
-
-    def _update_needs(self, work: ReadyWork) -> None:
-        forces, upcoming = {name: self._workforce(name) for name in self._groups}, {}
-        is_slow = any(force.outlook.seconds >= SLOW_SECONDS for force in forces.values())
-        # Where one group has all the work and grows quickly, its ready tasks tell enough.
-        if is_slow or self._router.has_routed_tasks:
-            upcoming = self._load.upcoming({name: self._capacity(name, one) for name, one in forces.items()})
-        for name, state in self._groups.items():
-            shape, force = self._registry.shapes[name], forces[name]
-            for_work = workers_needed(shape, work.loads[name], upcoming.get(name, ()), force)
-            if for_work and (impaired := self._registry.records(name, *IMPAIRED)):
-                for_work = self._need_beside(impaired, for_work, work.unplaced[name])
-            for_recent_work = min(force.serving, 1) if name in self._recently_busy else 0
-            state.need = max(for_work, for_recent_work, *(counts.get(name, 0) for counts in self._awaited))
-
-    def _need_beside(self, impaired: list[InstanceRecord], for_work: int, unplaced: int) -> int:
-        """Impaired instances count towards a group's size, but do none of its work besides their own."""
-        # One that is only being restarted is back sooner than any new one.
-        lasting = [
-            one
-            for one in impaired
-            if one.state is State.BLOCKED or one.is_running_tasks or one.needs_successor
-        ]
-        idle = sum(not record.is_running_tasks for record in lasting)
-        return max(for_work + idle, len(lasting) + 1 if unplaced else 0)
-
-    def _workforce(self, name: str) -> Workforce:
-        shape, state = self._registry.shapes[name], self._groups[name]
-        serving, starting = len(self._registry.serving(name)), len(state.outlook.arrivals)
-        # Where the latest starts found room that nobody knew of, there may be as much again.
-        hoped_room = serving - starting if self.start_times.has_had_room(shape) else 0
-        spare = min(max(self._registry.room(shape), hoped_room), state.bounds.ceiling - serving - starting)
-        return Workforce(
-            serving, state.outlook, state.bounds.ceiling, max(spare, 0), self._stored_bytes(name)
-        )
-
-    def _capacity(self, name: str, force: Workforce) -> Capacity:
-        if self._router.is_stalled(name) and self._registry.shapes[name].fallback is None:
-            return Capacity(force.serving)
-        if force.serving or force.arrivals:
-            return Capacity(force.serving, force.arrivals)
-        # A stage that has yet to ask for workers may get all that it can have.
-        return Capacity(0, (force.outlook.seconds,) * force.ceiling)
-
-    def _stored_bytes(self, name: str) -> int:
-        return sum(worker.nbytes for worker in self._registry.workers[name])
+    def _update_needs(self, work: ReadyWork, now: float) -> None:
+        for name, for_work in self._needs.read(work, now).items():
+            for_recent_work = int(name in self._recently_busy and bool(self._registry.serving(name)))
+            awaited = (counts.get(name, 0) for counts in self._awaited)
+            self._groups[name].need = max(for_work, for_recent_work, *awaited)
 
     def _resize(self, shape: Shape, work: ReadyWork, now: float, controller_is_away: bool) -> None:
         state, ready = self._groups[shape.name], work.loads[shape.name]
@@ -237,4 +186,4 @@ class Autoscaler:
                 size = record.homeless_bytes
                 if size and is_for_cheaper and cheaper_group_for_results(shapes[name], size, shapes) == shape:
                     incoming += size
-        return (incoming + self._stored_bytes(shape.name)) // room(shape, 0) + 1 if incoming else 0
+        return (incoming + self._registry.stored_bytes(shape.name)) // room(shape, 0) + 1 if incoming else 0

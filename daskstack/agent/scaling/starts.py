@@ -57,6 +57,8 @@ class _Starting:
     is_timed: bool
     # The first that it has waited for.
     step: Step = "process"
+    # False in the moment before Kubernetes has found it a node, or none.
+    is_considered: bool = False
     # Whether a node is being added for it. Otherwise it waits for room, or shares another pod's new node.
     has_node_coming: bool = False
     is_in_trouble: bool = False
@@ -106,6 +108,7 @@ class Starts:
                 one.trouble_seconds += now - self._followed_at
             trouble = instance.trouble
             one.is_in_trouble = trouble is not None and trouble.outlook != "progress"
+            one.is_considered = bool(instance.node or trouble) or instance.phase != "pending"
             one.is_timed &= not instance.restarts
             one.step = earlier_step(one.step, instance.step)
             one.has_node_coming |= trouble is not None and trouble.reason == NODE_COMING
@@ -125,8 +128,9 @@ class Starts:
         for one in self._starting.values():
             waited, due = now - one.since, expected[one.step]
             # One that is overdue by t is taken to need t more.
-            arrivals.append(abs(due - waited))
-            totals.append(waited + arrivals[-1])
+            totals.append(waited + abs(due - waited))
+            is_in_doubt = needs_node and not one.is_considered
+            arrivals.append(abs((expected["node"] if is_in_doubt else due) - waited))
             if not one.is_held_up:
                 seconds = max(seconds, totals[-1])
             if due >= SLOW_SECONDS and not one.is_in_trouble:
