@@ -64,8 +64,9 @@ class NeedReader:
         if self._router.is_stalled(name) and self._registry.shapes[name].fallback is None:
             return Capacity(force.serving)
         # A pool's room may have gone. Its first pods will show that before a later stage must be asked for.
-        if force.size or (force.room and not ready.tasks):
-            return Capacity(force.serving, force.arrivals)
+        arrivals = force.outlook.arrivals if ready.tasks and not force.serving else force.arrivals
+        if force.serving or arrivals:
+            return Capacity(force.serving, arrivals)
         # A stage that has yet to ask for workers may get all that it can have.
         return Capacity(0, (force.outlook.seconds,) * force.ceiling)
 
