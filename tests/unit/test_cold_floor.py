@@ -42,7 +42,8 @@ def test_one_job_takes_one_start_on_the_fewest_workers(job, rules, seconds, work
         # The first job ends at 100. Its node is worth keeping for a removal and a start, until 790.
         (on_cpu(10, at=780), 10, 790 + 600),
         (on_cpu(10, at=800), 100, 2 * 700),
-        (on_cpu(10, at=200, model="other"), 10, 210 + 600),
+        # Another model must pull its image there first.
+        (on_cpu(10, at=200, model="other"), 27 + 10, 237 + 600),
         # It begins when its model's first job has ended.
         (on_cpu(10, at=50), 10, 110 + 600),
         # The node that is there does all four before another could start.
