@@ -30,7 +30,9 @@ from daskstack.agent.jobs.output import OutputRelay
 from daskstack.agent.jobs.owners import Owners
 from daskstack.agent.jobs.plugin_failures import PluginFailures
 from daskstack.agent.jobs.plugins import JobPlugins
+from daskstack.agent.jobs.turns import Turns
 from daskstack.agent.news import News
+from daskstack.agent.reservations.book import Reservations
 from daskstack.agent.routing.rebalance import rebalance
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.autoscaler import Autoscaler
@@ -66,8 +68,16 @@ class Agent(SchedulerPlugin):
         self._backpressure = self._router.backpressure
         self._drains = DrainManager(scheduler, self.registry, clock, self.steps.request)
         self._load, self._requests = LoadReader(scheduler, self.registry, self._router), ScaleRequests()
+        self._reservations = Reservations()
         self._autoscaler = Autoscaler(
-            scheduler, self.registry, self._router, self._drains, self._load, self._requests, self._news
+            scheduler,
+            self.registry,
+            self._router,
+            self._drains,
+            self._load,
+            self._requests,
+            self._reservations,
+            self._news,
         )
         self._health = HealthMonitor(
             scheduler, self.registry, self._router, self._drains, clock, self._news.tell_incident
@@ -79,6 +89,7 @@ class Agent(SchedulerPlugin):
         self._owners = Owners(scheduler)
         self._output = OutputRelay(scheduler, self._owners, clock)
         self._plugins = JobPlugins(scheduler, self._owners)
+        self._turns = Turns(scheduler, self.registry, self._router, self._owners, clock)
         self._idle = IdleTimer(clock())
         self._has_supply = asyncio.Event()
         self._routed_shapes: dict[str, Shape] = {}
@@ -98,6 +109,7 @@ class Agent(SchedulerPlugin):
         scheduler_ops.watch_withdrawals(scheduler, self._health.task_withdrawn)
         scatter.choose_scatter_workers(scheduler, waits.workers_for_scatter, self._drains.scatters)
         job_hooks.watch_graphs(scheduler, self._owners.submitted)
+        self._turns.install()
         failures.reword_graph_errors(missing_modules.explain_graph)
         PluginFailures(scheduler, self._owners, self._plugins, self._news).register()
         Handlers(
@@ -179,7 +191,7 @@ class Agent(SchedulerPlugin):
     def _take_supply(self, supply: Supply) -> None:
         if own := scheduler_unit(supply.units):
             self._idle.timeout = own.declaration.idle_timeout
-        self.registry.pools = supply.pools
+        self.registry.pools, self.registry.allowances = supply.pools, supply.allowances
         self._autoscaler.start_times.recalled = supply.memory.starts
         self._load.timings.recalled = supply.memory.tasks
         for record, ending in self.registry.update(supply.units):
@@ -219,6 +231,7 @@ class Agent(SchedulerPlugin):
         self._drains.follow_pods()
         self._health.step(self._autoscaler.pinned)
         self._autoscaler.step(now, busy_clients, controller_is_away=not self._link.is_up)
+        self._turns.step(now)
         self._backpressure.release()
         rebalance(scheduler, self.registry, self._router)
         self._news.end_step()
@@ -243,4 +256,5 @@ class Agent(SchedulerPlugin):
             kill=frozenset(name for choice in choices.values() for name in choice.kill),
             surge=self._autoscaler.surging(),
             learnt=self._learnt,
+            claims=self._autoscaler.claims(),
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from daskstack.protocol.memory import Memory
 from daskstack.protocol.messages import Message
 from daskstack.protocol.reports import SchedulerReport
+from daskstack.protocol.shares import Allowance, Claim
 from daskstack.protocol.units import Unit
 
 
@@ -61,6 +62,8 @@ class Demand(Message):
     codes: list[str] = field(default_factory=lambda: [""])
     # What this scheduler has measured itself.
     learnt: Memory = field(default_factory=Memory)
+    # By group. A scheduler of an earlier release sends none, and knows nothing of allowances.
+    claims: dict[str, Claim] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,3 +89,5 @@ class Supply(Message):
     # What earlier schedulers have measured.
     memory: Memory = field(default_factory=Memory)
     pools: dict[str, PoolState] = field(default_factory=dict)
+    # By group. Nothing but its `max` limits a group that has none.
+    allowances: dict[str, Allowance] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal, get_args
@@ -62,11 +62,27 @@ class Shape:
     pool: str = ""
     # Whether its pool is known to add nodes for new workers, before any start has shown that.
     adds_nodes: bool = False
+    # What its pool holds in all, by `gpus`, `cpu` and `memory`, as far as that is declared.
+    capacity: dict[str, float] = field(default_factory=dict)
+    # Its model's weight on a contended pool.
+    share: float = 1
 
     @property
     def size(self) -> tuple[int, int, float]:
         """Orders groups from the cheapest worker to the most expensive."""
         return self.gpus, self.memory, self.cores
+
+    @property
+    def requests(self) -> dict[str, float]:
+        """What one instance takes of its pool's capacity."""
+        amounts = {"gpus": self.gpus, "cpu": self.cores, "memory": self.memory}
+        return {name: amount for name, amount in amounts.items() if amount}
+
+
+def how_many_fit(requests: Mapping[str, float], room: Mapping[str, float]) -> float:
+    """Infinite if the room limits nothing that is requested."""
+    counts = ((room[name] / amount + 1e-9) // 1 for name, amount in requests.items() if name in room)
+    return max(min(counts, default=math.inf), 0)
 
 
 @dataclass(frozen=True)

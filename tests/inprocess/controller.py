@@ -33,7 +33,7 @@ class FakeController:
         self.shapes, self.pods, self.is_up = shapes, {}, True
         self.demand, self.scale_requests = None, []
         # What it tells of earlier schedulers and of pools, and the node that every pod gets.
-        self.memory, self.pools, self.node = Memory(), {}, ""
+        self.memory, self.pools, self.allowances, self.node = Memory(), {}, {}, ""
         # Groups whose pods stay pending, each with its trouble or None.
         self.unavailable = {}
         # Pods that Kubernetes would have chosen to delete, because the agent named too few.
@@ -81,7 +81,7 @@ class FakeController:
             instances = [pod.view for pod in self.pods.values() if pod.group == group]
             declaration = Declaration.of_group("model", shape)
             units.append(Unit(group, declaration, len(instances), instances, endings=self._endings))
-        supply = Supply(units, self.scale_requests, memory=self.memory, pools=self.pools)
+        supply = Supply(units, self.scale_requests, None, self.memory, self.pools, self.allowances)
         self._on_supply(decode(encode(supply), Supply))
 
     def delete(self, name):

@@ -10,6 +10,7 @@ from daskstack.protocol.constants import MOST_WORKERS
 from daskstack.protocol.messages import from_data
 from daskstack.protocol.scheduler_controller import PoolState
 from daskstack.protocol.scheduler_worker import INTRODUCTION, Introduction
+from daskstack.protocol.shares import Allowance
 from daskstack.protocol.units import Ending, Shape, Trouble, Unit, worker_units
 
 DELETED = "Deleted"
@@ -48,6 +49,7 @@ class Registry:
         self.units: dict[str, Unit] = {}
         self.default: str | None = None
         self.pools: dict[str, PoolState] = {}
+        self.allowances: dict[str, Allowance] = {}
         # The versions of the packages that each group's latest worker had.
         self.packages: dict[str, dict[str, str]] = {}
         self.workers: dict[str | None, set[WorkerState]] = defaultdict(set)

@@ -13,6 +13,7 @@ from daskstack.agent.instances.record import IMPAIRED, State
 from daskstack.agent.instances.registry import Registry
 from daskstack.agent.instances.scale_down import cheaper_group_for_results, room
 from daskstack.agent.news import News
+from daskstack.agent.reservations.book import Reservations
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.group_state import GroupState
 from daskstack.agent.scaling.need_reader import NeedReader
@@ -26,6 +27,7 @@ from daskstack.agent.scaling.waiting_work import WaitingWork
 from daskstack.protocol.constants import MOST_WORKERS
 from daskstack.protocol.memory import usual
 from daskstack.protocol.reports import GroupReport
+from daskstack.protocol.shares import Claim
 from daskstack.protocol.units import Shape
 
 logger = logging.getLogger("distributed.daskstack")
@@ -40,13 +42,14 @@ class Autoscaler:
         drains: DrainManager,
         load: LoadReader,
         requests: ScaleRequests,
+        reservations: Reservations,
         news: News,
     ) -> None:
         self._registry, self._router, self._drains = registry, router, drains
-        self._load, self._requests = load, requests
+        self._load, self._requests, self._reservations = load, requests, reservations
         self._groups: dict[str, GroupState] = {}
         self.start_times = StartTimes()
-        self._needs = NeedReader(registry, router, load, self.start_times, self._groups)
+        self._needs = NeedReader(registry, router, load, reservations, self.start_times, self._groups)
         self._waits = WaitReader(scheduler, registry)
         self._waiting_work = WaitingWork(scheduler, registry, router, load.tasks, self._groups, news)
         self._awaited: list[Mapping[str, int]] = []
@@ -103,6 +106,9 @@ class Autoscaler:
             state.is_surging = is_beyond_max and (state.is_surging or replicas > state.wanted)
         return choices
 
+    def claims(self) -> dict[str, Claim]:
+        return {name: Claim(state.wanted, state.need) for name, state in self._groups.items()}
+
     def surging(self) -> frozenset[str]:
         """As of the latest `pod_choices`."""
         return frozenset(name for name, state in self._groups.items() if state.is_surging)
@@ -136,7 +142,8 @@ class Autoscaler:
         for name, for_work in self._needs.read(work, now).items():
             for_recent_work = int(name in self._recently_busy and bool(self._registry.serving(name)))
             awaited = (counts.get(name, 0) for counts in self._awaited)
-            self._groups[name].need = max(for_work, for_recent_work, *awaited)
+            reserved = self._reservations.held(name) + self._reservations.awaited(name)
+            self._groups[name].need = max(for_work, for_recent_work, reserved, *awaited)
 
     def _resize(self, shape: Shape, work: ReadyWork, now: float, controller_is_away: bool) -> None:
         state, ready = self._groups[shape.name], work.loads[shape.name]
@@ -153,7 +160,8 @@ class Autoscaler:
         # Without the controller nobody would delete a drained pod, so it may as well go on serving.
         target = max(wanted, len(self._registry.joined(shape.name))) if controller_is_away else wanted
         keeps_paid = self._keeps_paid(shape, state, now)
-        state.scale_down = self._drains.resize(shape, target, work.pinned, keeps_paid=keeps_paid)
+        pinned = {*work.pinned, *self._reservations.addresses}
+        state.scale_down = self._drains.resize(shape, target, pinned, keeps_paid=keeps_paid)
         state.wait = self._waits.read(
             shape,
             state,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from daskstack.agent.instances.record import IMPAIRED, InstanceRecord, State
 from daskstack.agent.instances.registry import Registry
+from daskstack.agent.reservations.book import Reservations
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.demand import TaskLoad, Workforce, workers_needed
 from daskstack.agent.scaling.forecast import Capacity
@@ -18,11 +19,12 @@ class NeedReader:
         registry: Registry,
         router: Router,
         load: LoadReader,
+        reservations: Reservations,
         start_times: StartTimes,
         groups: Mapping[str, GroupState],
     ) -> None:
         self._registry, self._router, self._load = registry, router, load
-        self._start_times, self._groups = start_times, groups
+        self._reservations, self._start_times, self._groups = reservations, start_times, groups
 
     def read(self, work: ReadyWork, now: float) -> dict[str, int]:
         """Also brings each group's outlook up to date."""

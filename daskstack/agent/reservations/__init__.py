@@ -1,0 +1,1 @@
+"""Workers that a job has to itself."""
