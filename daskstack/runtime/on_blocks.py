@@ -1,6 +1,7 @@
 """The `with on(...)` block that this thread or coroutine is in."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from daskstack.errors import RoutingError
 from daskstack.marks import Mark, Marked
 from daskstack.runtime.dask_internals.task_marks import marks_in
 
-_TOKEN_LENGTH = 32
+_TOKENS = re.compile("(?=([0-9a-f]{32}))")
 
 
 @dataclass
@@ -21,11 +22,15 @@ class Block:
     tokens: set[str] = field(default_factory=set)
     has_defined_tasks: bool = False
 
-    def defines(self, key: Any, layer_name: Any) -> bool:
-        name = key[0] if isinstance(key, tuple) else key
-        if isinstance(name, str) and any(part[-_TOKEN_LENGTH:] in self.tokens for part in name.split("-")):
-            return True
-        return bool(name == layer_name)
+    def named(self, key: Any) -> bool:
+        """Whether a key, or the name of a layer, holds a token that was made in this block."""
+        name = name_of(key)
+        # Dask adds digits to a token for the levels of a tree.
+        return isinstance(name, str) and not self.tokens.isdisjoint(_TOKENS.findall(name))
+
+
+def name_of(key: Any) -> Any:
+    return key[0] if isinstance(key, tuple) and key else key
 
 
 _current: ContextVar[Block | None] = ContextVar("daskstack_block", default=None)
@@ -46,9 +51,13 @@ def leave() -> None:
         _current.set(block.outer)
 
 
+def suspended() -> contextlib.AbstractContextManager[None]:
+    return within(None)
+
+
 @contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    token = _current.set(None)
+def within(block: Block | None) -> Iterator[None]:
+    token = _current.set(block)
     try:
         yield
     finally:

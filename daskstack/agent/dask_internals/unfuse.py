@@ -4,7 +4,7 @@ Turning Dask's fusion off would slow every graph, so it is undone only where the
 """
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +13,7 @@ from dask.utils import key_split
 
 from daskstack.agent.unfuse import _concrete
 from daskstack.marks import Mark
+from daskstack.runtime.dask_internals.layers import mark_task
 from daskstack.runtime.dask_internals.task_marks import is_fused, marks_in
 
 Key = Any
@@ -20,14 +21,64 @@ Key = Any
 Value = tuple[Any, frozenset[Mark] | None]
 
 
+def replacements(graph: dict[Key, GraphNode]) -> Iterator[tuple[Key, dict[Key, GraphNode]]]:
+    """The keys whose tasks must change, each with the tasks to put into the graph before the next."""
+    for key, task in list(graph.items()):
+        if pieces := unfuse(key, task):
+            yield key, pieces
+    for key, task in follow_aliases(graph).items():
+        yield key, {key: task}
+
+
 def unfuse(key: Key, task: GraphNode) -> dict[Key, GraphNode]:
     """Tasks that compute the same under `key`, none with steps for two groups. Empty if no need."""
+    task = _unwrapped(task)
     fused = list(_fused_in(task))
     if len({frozenset(marks_in(step)) for one in fused for step in _steps(one)}) < 2:
         return {}
     splitter = _Splitter(key, fused[0].func)
     last, _ = splitter.evaluate(task, None)
     return splitter.pieces | {key: splitter.keyed(key, last)}
+
+
+def follow_aliases(graph: dict[Key, GraphNode]) -> dict[Key, GraphNode]:
+    """Marked tasks for the aliases that would carry a routed result to the default group and back.
+
+    Dask ends each fused chain with an alias, and runs an alias as it runs any task.
+    """
+    aliases = {key: node for key, task in graph.items() if isinstance(node := _unwrapped(task), Alias)}
+    if not aliases:
+        return {}
+    sources: dict[Key, Key] = {}
+    for key in aliases:
+        chain: dict[Key, None] = {}
+        while key in aliases and key not in sources and key not in chain:
+            chain[key], key = None, aliases[key].target
+        sources.update(dict.fromkeys(chain, sources.get(key, key)))
+    # For each result that is used through an alias, the mark of each user. None is the default group.
+    users: defaultdict[Key, set[Mark | None]] = defaultdict(set)
+    for key, task in graph.items():
+        if key not in aliases and (used := [sources[name] for name in task.dependencies if name in sources]):
+            mark = next(marks_in(task), None)
+            for source in used:
+                users[source].add(mark)
+    marked = {}
+    for key, source in sources.items():
+        if source in graph and source not in aliases:
+            mark = None if users[source] == {None} else next(marks_in(graph[source]), None)
+        else:
+            # A persisted result, whose group this graph does not show.
+            mark = None if None in users[source] else min(users[source], key=str, default=None)
+        if mark and aliases[key].target != key:
+            marked[key] = mark_task(key, aliases[key], mark)
+    return marked
+
+
+def _unwrapped(task: Any) -> Any:
+    """Dask wraps each task of a collection that is passed to a delayed function."""
+    while type(task) is Task and getattr(task.func, "__qualname__", "") == "ProhibitReuse._identity":
+        task = task.args[0]
+    return task
 
 
 def _fused_in(node: Any) -> Iterator[Task]:
@@ -56,6 +107,7 @@ class _Splitter:
 
     def evaluate(self, node: Any, scope: dict[Key, Value] | None) -> Value:
         """`scope` has the values of the enclosing subgraph's keys. Outside any, keys are real."""
+        node = _unwrapped(node)
         if isinstance(node, TaskRef | Alias):
             target = node.target if isinstance(node, Alias) else node.key
             return (TaskRef(target), None) if scope is None else scope[target]

@@ -13,6 +13,7 @@ TASKS = (
     "dask._task_spec:Alias",
     "dask._task_spec:DataNode",
     "dask._task_spec:GraphNode",
+    "dask._task_spec:NestedContainer",
     "dask._task_spec:Task.data_producer",
     "dask._task_spec:TaskRef",
     "dask._task_spec:_execute_subgraph",
@@ -30,7 +31,15 @@ CLIENT = (
     "._start_arg",
     "._timeout",
 )
-ON_BLOCKS = ("dask.tokenize:_tokenize", "dask.highlevelgraph:HighLevelGraph.from_collections")
+ON_BLOCKS = (
+    "dask.delayed:Delayed._dask",
+    "dask.delayed:DelayedAttr._obj",
+    "dask.delayed:DelayedLeaf._obj",
+    "dask.highlevelgraph:HighLevelGraph.from_collections",
+    "dask.tokenize:_tokenize",
+)
+# Only newer Dasks have it.
+GATHERING = ("dask._expr:HLGExpr.from_collection",)
 # Not checked at run time, since importing data frames is slow and needs pandas.
 DATA_FRAMES = ("dask.dataframe.dask_expr._collection:FrameBase",)
 
