@@ -17,6 +17,7 @@ from daskstack.errors import (
     SpecError,
     StackNotUpError,
     UnknownModelError,
+    WorkerLostError,
     WorkerStartError,
     WorkerTimeoutError,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "SpecError",
     "StackNotUpError",
     "UnknownModelError",
+    "WorkerLostError",
     "WorkerStartError",
     "WorkerTimeoutError",
     "connect",

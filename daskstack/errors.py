@@ -81,6 +81,10 @@ class WorkerTimeoutError(DaskStackError, TimeoutError):
     """The workers waited for did not come in the time given."""
 
 
+class WorkerLostError(DaskStackError):
+    """A reservation has lost a worker."""
+
+
 class OutOfMemoryError(DaskStackError):
     """A task has run several workers out of memory."""
 

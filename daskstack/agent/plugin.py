@@ -33,6 +33,9 @@ from daskstack.agent.jobs.plugins import JobPlugins
 from daskstack.agent.jobs.turns import Turns
 from daskstack.agent.news import News
 from daskstack.agent.reservations.book import Reservations
+from daskstack.agent.reservations.desk import Desk
+from daskstack.agent.reservations.fence import Fence
+from daskstack.agent.reservations.losses import Losses
 from daskstack.agent.routing.rebalance import rebalance
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.autoscaler import Autoscaler
@@ -90,6 +93,20 @@ class Agent(SchedulerPlugin):
         self._output = OutputRelay(scheduler, self._owners, clock)
         self._plugins = JobPlugins(scheduler, self._owners)
         self._turns = Turns(scheduler, self.registry, self._router, self._owners, clock)
+        book, tasks = self._reservations, self._load.tasks
+        self._desk = Desk(
+            scheduler=scheduler,
+            registry=self.registry,
+            router=self._router,
+            autoscaler=self._autoscaler,
+            tasks=tasks,
+            book=book,
+            fence=Fence(scheduler, self.registry, self._router, self._owners, book, self._health.condition),
+            losses=Losses(scheduler, self._router, tasks, book, self._news),
+            news=self._news,
+            steps=self.steps,
+            clock=clock,
+        )
         self._idle = IdleTimer(clock())
         self._has_supply = asyncio.Event()
         self._routed_shapes: dict[str, Shape] = {}
@@ -100,7 +117,9 @@ class Agent(SchedulerPlugin):
     async def begin(self, dashboard_host: str) -> None:
         """Returns once the groups are known. Dask serves nobody until then, so no task goes unrouted."""
         scheduler, registry, steps = self._scheduler, self.registry, self.steps
-        waits = WorkerWaits(scheduler, registry, self._autoscaler, steps, self._clock, self._news.tell)
+        waits = WorkerWaits(
+            scheduler, registry, self._autoscaler, self._reservations, steps, self._clock, self._news.tell
+        )
         restrictions.accept_any_mapping(scheduler)
         patches.enforce_placement(scheduler, self._router)
         deaths.judge_departures(scheduler, self._worker_leaves)
@@ -110,6 +129,7 @@ class Agent(SchedulerPlugin):
         scatter.choose_scatter_workers(scheduler, waits.workers_for_scatter, self._drains.scatters)
         job_hooks.watch_graphs(scheduler, self._owners.submitted)
         self._turns.install()
+        self._desk.register()
         failures.reword_graph_errors(missing_modules.explain_graph)
         PluginFailures(scheduler, self._owners, self._plugins, self._news).register()
         Handlers(
@@ -177,6 +197,7 @@ class Agent(SchedulerPlugin):
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self._requests.release(client)
+        self._desk.client_left(client)
         self._counters.release(client)
         self._output.client_left(client)
         self._owners.client_left(client)
@@ -196,6 +217,7 @@ class Agent(SchedulerPlugin):
         self._load.timings.recalled = supply.memory.tasks
         for record, ending in self.registry.update(supply.units):
             self._blame.instance_ended(record, ending)
+            self._desk.losses.instance_ended(record, ending)
         if self.registry.shapes != self._routed_shapes:
             self._router.shapes_changed()
             self._routed_shapes, self._shapes_changed_at = self.registry.shapes, self._clock()
@@ -226,11 +248,13 @@ class Agent(SchedulerPlugin):
             self._shapes_changed_at = None
             self._router.refuse_impossible()
         clients = users_clients(scheduler.clients)
-        busy_clients = [name for name in clients if scheduler.clients[name].wants_what]
+        reserving = self._reservations.clients
+        busy_clients = [name for name in clients if scheduler.clients[name].wants_what or name in reserving]
         self._requests.expire(now)
         self._drains.follow_pods()
-        self._health.step(self._autoscaler.pinned)
+        self._health.step({*self._autoscaler.pinned, *self._reservations.addresses})
         self._autoscaler.step(now, busy_clients, controller_is_away=not self._link.is_up)
+        self._desk.step(now)
         self._turns.step(now)
         self._backpressure.release()
         rebalance(scheduler, self.registry, self._router)

@@ -8,10 +8,14 @@ from distributed.comm.core import Comm, CommClosedError
 from distributed.core import Status
 
 from daskstack.agent.clock import Clock
+from daskstack.agent.dask_internals.job_hooks import client_behind
 from daskstack.agent.instances.record import State
 from daskstack.agent.instances.registry import Registry
+from daskstack.agent.reservations.book import Reservations
+from daskstack.agent.reservations.members import is_set_aside, reservation_of
 from daskstack.agent.routing import routes
 from daskstack.agent.scaling.autoscaler import Autoscaler
+from daskstack.agent.scaling.wait_reasons import Narrator
 from daskstack.agent.steps import Steps
 from daskstack.errors import RoutingError, WorkerStartError, WorkerTimeoutError
 
@@ -22,12 +26,14 @@ class WorkerWaits:
         scheduler: Scheduler,
         registry: Registry,
         autoscaler: Autoscaler,
+        reservations: Reservations,
         steps: Steps,
         clock: Clock,
         tell: Callable[[str], None],
     ) -> None:
         self._scheduler, self._registry, self._autoscaler = scheduler, registry, autoscaler
         self._steps, self._clock, self._tell = steps, clock, tell
+        self._reservations = reservations
 
     async def wait(self, comm: Comm, counts: Mapping[str, int], seconds: float | None) -> str | None:
         """Until the workers are there, or `seconds` have passed. If they cannot come, returns why."""
@@ -58,11 +64,31 @@ class WorkerWaits:
                 raise RoutingError(routes.choose(routes.Requirements((name,)), shapes).refusal)
         if not groups:
             return names
+        if not self._running(groups) and (own := self._reserved_by(client_behind(comm), groups)):
+            return [*real_workers, *own]
+        if not self._running(groups):
+            await self._wait_beside_reservations(comm, groups)
         if not self._running(groups):
             await self._wait_until_running(comm, groups, seconds)
         for group in groups:
             self._autoscaler.note_busy(group)
         return [*real_workers, *self._running(groups)]
+
+    def _reserved_by(self, client: str | None, groups: list[str]) -> list[str]:
+        own = (one for one in self._reservations.begun() if one.request.client == client)
+        members = (worker for one in own if one.group in groups for worker in one.members)
+        return [worker.address for worker in members if worker.status is Status.running]
+
+    async def _wait_beside_reservations(self, comm: Comm, groups: list[str]) -> None:
+        """For as long as they have every worker. That is no failure, however long it lasts."""
+        group, book, narrator = groups[0], self._reservations, Narrator()
+        while not self._running(groups) and any(map(is_set_aside, self._registry.serving(group))):
+            if comm.closed():
+                raise CommClosedError("the client has left")
+            if narrator.should_tell(group, self._clock()):
+                self._tell(f"{group}: scatter is waiting, since every worker is reserved by another job")
+            with self._autoscaler.awaiting({group: book.held(group) + book.awaited(group) + 1}):
+                await self._steps.wait()
 
     async def _wait_until_running(self, comm: Comm, groups: list[str], seconds: float) -> None:
         """Workers that are paused for memory take no data, so start one more if the group may grow."""
@@ -102,5 +128,6 @@ class WorkerWaits:
             for group in groups
             for record in self._registry.records(group, State.SERVING, State.BLOCKED)
             for one in record.workers
+            if not reservation_of(one)
         )
         return [worker.address for worker in workers if worker.status is Status.running]

@@ -15,8 +15,9 @@ from daskstack.protocol.channel import split_address
 from daskstack.protocol.client_scheduler import GetGroups, Groups, Scale, WaitForWorkers, Welcome
 from daskstack.protocol.reports import GroupReport
 from daskstack.protocol.units import Shape
-from daskstack.runtime import worker_counts
+from daskstack.runtime import on_blocks, worker_counts
 from daskstack.runtime.news import say
+from daskstack.runtime.reservation import Reservation
 from daskstack.runtime.tables import html_table
 from daskstack.runtime.transport.controller_client import ControllerClient
 from daskstack.runtime.transport.scheduler_client import SchedulerClient
@@ -123,6 +124,18 @@ class ModelHandle:
             n_workers = worker_counts.workers_for(shape, n_workers) or 0
             worker_counts.check_range(shape, n_workers, shape.max)
         return self._run(self._wait, n_workers, group, parse_timedelta(timeout))
+
+    def reserve(self, n: int, group: str | None = None, *, timeout: float | str | None = None) -> Reservation:
+        """Have `n` workers of a group to this job alone, for a `with` block that gets their addresses.
+
+        The group defaults to that of an enclosing `on`, or else to the default one.
+        """
+        block = on_blocks.current()
+        if group is None and block:
+            group = worker_counts.group_for(self._shapes, block.mark)
+        shape = worker_counts.pick_group(self._shapes, group)
+        number, seconds = worker_counts.whole_number(n), worker_counts.seconds_in(timeout)
+        return Reservation(self._client, lambda: self._scheduler, shape.name, number, seconds)
 
     def get_client(self) -> Any:
         return self._client

@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from datetime import timedelta
+
+from dask.utils import parse_timedelta
 
 from daskstack.errors import ScaleError, suggest
+from daskstack.marks import Mark
 from daskstack.protocol.constants import MOST_WORKERS
 from daskstack.protocol.resources import read_amount, read_size, shown
 from daskstack.protocol.units import Shape
@@ -21,6 +25,36 @@ def pick_group(shapes: Mapping[str, Shape], name: str | None, *, needs_gpus: boo
     if not candidates:
         raise ScaleError(f"None of this model's groups has GPUs: {', '.join(shapes)}.")
     return min(candidates, key=lambda shape: (not shape.default, shape.size))
+
+
+def group_for(shapes: Mapping[str, Shape], mark: Mark) -> str:
+    """The group that grows first for the mark's tasks."""
+    if mark.groups:
+        return mark.groups[0]
+    for shape in sorted(shapes.values(), key=lambda one: (not one.default, one.size, one.name)):
+        if shape.max and all(shape.resources.get(name, 0) >= amount for name, amount in mark.resources):
+            return shape.name
+    raise ScaleError(f"No group of this model can run {mark}. Ask for less, or add a group.")
+
+
+def whole_number(count: object) -> int:
+    amount = None if isinstance(count, str | bool) else read_amount(count, float)
+    if not amount or amount % 1 or amount > MOST_WORKERS:
+        raise ScaleError(
+            f"Cannot reserve {shown(count)} workers. Give a whole number from 1 to the group's max."
+        )
+    return int(amount)
+
+
+def seconds_in(timeout: object) -> float | None:
+    if timeout is None or timeout == math.inf:
+        return None
+    seconds = read_amount(
+        timeout.total_seconds() if isinstance(timeout, timedelta) else timeout, parse_timedelta
+    )
+    if seconds is None:
+        raise ScaleError(f'timeout={shown(timeout)} is not a time. Write it like 600 or "10m".')
+    return seconds
 
 
 def workers_for(

@@ -13,6 +13,7 @@ from daskstack.agent.instances.ledger import Ledger
 from daskstack.agent.instances.record import InstanceRecord, State
 from daskstack.agent.instances.registry import Registry
 from daskstack.agent.instances.scale_down import cheaper_groups, room
+from daskstack.agent.reservations.members import reservation_of
 
 _ASK_AGAIN_SECONDS = 2
 _RESULTS_AT_A_TIME = 500
@@ -50,12 +51,14 @@ class Handover:
         for worker, group in serving.items():
             if shape := self._registry.shapes.get(group):
                 promised = self._settle_with(worker)
-                self._ledger.add(group, worker, room(shape, 0) // shape.processes - worker.nbytes - promised)
+                free = room(shape, 0) // shape.processes - worker.nbytes - promised
+                self._ledger.add(_reserved(group) if reservation_of(worker) else group, worker, free)
             yield
 
     def hand_over(self, record: InstanceRecord) -> Iterator[None]:
         """Find a recipient for each stranded result, and note in the record what is left."""
-        groups, overflow = self._groups_for(record)
+        # Reserved workers get only what no others have room for.
+        groups, overflow = ([*names, *map(_reserved, names)] for names in self._groups_for(record))
         held = [task for worker in record.workers for task in worker.has_what]
         # Time may be short, so no other result may compete with those that cannot be recomputed.
         is_urgent = record.state is State.TERMINATING and any(
@@ -126,3 +129,8 @@ class Handover:
             del self._incoming[recipient][task], self._recipients[task]
         if not self._incoming[recipient]:
             del self._incoming[recipient]
+
+
+def _reserved(group: str) -> str:
+    """The ledger's name for the group's reserved workers."""
+    return f"{group}/reserved"

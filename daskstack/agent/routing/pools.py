@@ -9,9 +9,10 @@ from distributed import Scheduler
 from distributed.scheduler import WorkerState
 
 from daskstack.agent.instances.registry import group_of
+from daskstack.agent.reservations.members import assign, reservation_of
 from daskstack.agent.routing.routes import Resources
 
-# None stands for the workers that somebody started by hand.
+# None stands for the workers that somebody started by hand. A reservation counts as a group of its own.
 Groups = tuple[str | None, ...]
 
 _MOST_SELECTIONS = 256
@@ -53,7 +54,7 @@ class Pools:
         self._selections: dict[tuple[Groups, Resources, frozenset[str]], _Selection] = {}
 
     def add(self, worker: WorkerState) -> None:
-        pool = self._pools[group_of(worker)]
+        pool = self._pools[_pool_of(worker)]
         pool.workers.add(worker)
         pool.threads += worker.nthreads
         pool.enter(worker, tasks := _tasks_on(worker))
@@ -65,7 +66,16 @@ class Pools:
         pool.workers.remove(worker)
         pool.threads -= worker.nthreads
         pool.leave(worker, tasks)
+        if not pool.workers:
+            del self._pools[_pool_of(worker)]
         self._selections.clear()
+
+    def set_aside(self, worker: WorkerState, reservation: str | None) -> None:
+        if is_running := worker in self._scheduler.running:
+            self.remove(worker)
+        assign(worker, reservation)
+        if is_running:
+            self.add(worker)
 
     def note_load(self, worker: WorkerState) -> None:
         if (listed := self._listed.get(worker.address)) and listed[1] != (tasks := _tasks_on(worker)):
@@ -76,7 +86,7 @@ class Pools:
 
     def size(self, groups: Collection[str]) -> tuple[int, int]:
         """The groups' workers and threads."""
-        pools = [self._pools[group] for group in groups]
+        pools = [self._pools[group] for group in groups if group in self._pools]
         return sum(len(pool.workers) for pool in pools), sum(pool.threads for pool in pools)
 
     def select(self, groups: Groups, resources: Resources, named: frozenset[str]) -> set[WorkerState]:
@@ -101,7 +111,12 @@ class Pools:
         return chosen
 
     def _at(self, addresses: Iterable[str]) -> list[WorkerState]:
-        return [self._scheduler.workers[address] for address in addresses if address in self._listed]
+        named = (self._scheduler.workers[address] for address in addresses if address in self._listed)
+        return [worker for worker in named if not reservation_of(worker)]
+
+
+def _pool_of(worker: WorkerState) -> str | None:
+    return reservation_of(worker) or group_of(worker)
 
 
 def _tasks_on(worker: WorkerState) -> int:

@@ -3,7 +3,7 @@
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 from distributed import Scheduler
@@ -11,6 +11,8 @@ from distributed.scheduler import TaskState, WorkerState
 
 from daskstack.agent.dask_internals import placement, scheduler_ops
 from daskstack.agent.instances.registry import Registry, group_of
+from daskstack.agent.reservations.members import reservation_of
+from daskstack.agent.reservations.rules import within
 from daskstack.agent.routing import routes
 from daskstack.agent.routing.backpressure import Backpressure
 from daskstack.agent.routing.pools import Groups, Pools
@@ -20,6 +22,7 @@ from daskstack.agent.routing.slices import Slices, Work, finish
 from daskstack.agent.routing.unplaced import Unplaced
 from daskstack.errors import RoutingError
 from daskstack.marks import Mark
+from daskstack.protocol.reservations import RESERVATION, group_in
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -52,6 +55,9 @@ class Router:
         self._fallback_groups: dict[str, str] = {}
         # Routes whose own fallback is open.
         self._overflowing: set[Route] = set()
+        # The reservations that have begun. Until a job has asked for one, no task is searched for one.
+        self._reservations: set[str] = set()
+        self.expects_reservations = False
         self.default = routes.choose(NOTHING, registry.shapes)
         self._plain = SharedRoute(self.default)
         # Called for a task whose route or throttling has changed, while its state has not.
@@ -62,8 +68,8 @@ class Router:
             scheduler,
             self.pools,
             self.slices,
-            self._own_route,
-            self.groups,
+            self._paced_route,
+            self._paced_groups,
             lambda task: self.on_change(task),
         )
 
@@ -87,7 +93,8 @@ class Router:
 
     def admit(self, tasks: Sequence[TaskState]) -> None:
         """Route new tasks, or hold them, before Dask gives any of them a worker."""
-        if not (Mark.in_use or self._by_task or self.default.refusal or _any_is_restricted(tasks)):
+        may_be_routed = Mark.in_use or self.expects_reservations or self._by_task or self.default.refusal
+        if not (may_be_routed or _any_is_restricted(tasks)):
             return
         new = [task for task in tasks if task.state == "released"]
         if len(new) <= LARGE_GRAPH:
@@ -105,6 +112,27 @@ class Router:
         for required, shared in list(self._shared.items()):
             shared.route = self._choose(required)
         self.reconsider()
+
+    def set_aside(self, workers: Collection[WorkerState], reservation: str | None) -> None:
+        """Take workers out of their group for a reservation, or with None, put them back."""
+        for worker in workers:
+            self.pools.set_aside(worker, reservation)
+        if workers:
+            self.reconsider()
+
+    def begin_reservation(self, name: str) -> None:
+        self._reservations.add(name)
+
+    def end_reservation(self, name: str) -> None:
+        """The tasks that it leaves may run anywhere in its group."""
+        if name in self._reservations:
+            self._reservations.remove(name)
+            self.shapes_changed()
+
+    def reroute(self, task: TaskState, reservation: str) -> None:
+        required = Requirements((group_in(reservation),), self.route(task).resources, reservation=reservation)
+        self._seen[id(task)], self._by_task[id(task)] = task, self._share(required)
+        self.on_change(task)
 
     def reconsider(self) -> None:
         """Look again at every task that lacks a worker, after the rules or a worker's resources changed."""
@@ -145,7 +173,7 @@ class Router:
 
     def groups(self, route: Route) -> tuple[str, ...]:
         """The groups that may run a route's tasks just now."""
-        if not self._fallback_groups and not self._overflowing:
+        if (not self._fallback_groups and not self._overflowing) or route.reservation:
             return route.groups
         others = (self._fallback_groups[group] for group in route.groups if group in self._fallback_groups)
         shapes = self._registry.shapes
@@ -178,10 +206,21 @@ class Router:
 
     def serves_default(self, worker: WorkerState) -> bool:
         group = group_of(worker)
-        return group is None or group in self.groups(self.default)
+        return group is None or (group in self.groups(self.default) and not reservation_of(worker))
 
     def _pools_for(self, route: Route) -> Groups:
+        if route.reservation:
+            return (route.reservation,)
         return (*self.groups(route), None) if route is self.default else self.groups(route)
+
+    def _paced_route(self, task: TaskState) -> Route:
+        """To backpressure a reservation is a group, or the backlog that waits beside it would throttle it."""
+        route = self._own_route(task)
+        return route._replace(groups=(route.reservation,)) if route.reservation else route
+
+    def _paced_groups(self, route: Route) -> tuple[str, ...]:
+        has_ended = route.reservation not in self._reservations
+        return (group_in(route.reservation),) if route.reservation and has_ended else self.groups(route)
 
     def _shortlist(self, route: Route, among: set[WorkerState]) -> list[WorkerState]:
         return self.pools.shortlist(self._pools_for(route), route.workers, among)
@@ -213,6 +252,8 @@ class Router:
             if id(task) not in self._by_task and task.state != "forgotten":
                 self._seen[id(task)] = task
                 required = read_requirements(self._scheduler, task, registry.shapes, registry.default)
+                if task.annotations and RESERVATION in task.annotations:
+                    required = within(required, task.annotations[RESERVATION], registry.shapes)
                 if required is not NOTHING:
                     self._by_task[id(task)] = self._share(required)
             if self._own_route(task).refusal:
@@ -242,6 +283,8 @@ class Router:
 
     def _choose(self, required: Requirements) -> Route:
         route = routes.choose(required, self._registry.shapes)
+        if required.reservation in self._reservations and not route.refusal:
+            return route._replace(reservation=required.reservation)
         return self.default if route == self.default and not route.refusal else route
 
     def _refuse_soon(self, tasks: Sequence[TaskState]) -> None:

@@ -24,6 +24,7 @@ class Requirements(NamedTuple):
     workers: frozenset[str] = frozenset()
     # Why the requirements contradict each other.
     conflict: str | None = None
+    reservation: str | None = None
 
 
 class Route(NamedTuple):
@@ -36,6 +37,8 @@ class Route(NamedTuple):
     workers: frozenset[str] = frozenset()
     # Why no group may.
     refusal: str | None = None
+    # Set while only the workers of this reservation may.
+    reservation: str | None = None
 
 
 def choose(required: Requirements, shapes: Mapping[str, Shape]) -> Route:

@@ -8,6 +8,7 @@ from distributed.scheduler import TaskState
 from daskstack.agent.dask_internals import restrictions, scheduler_ops
 from daskstack.agent.instances.registry import Registry
 from daskstack.agent.news import News
+from daskstack.agent.reservations.members import reservation_of
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.task_index import TaskIndex
 from daskstack.agent.scaling.wait_reasons import Narrator
@@ -50,6 +51,8 @@ class PinnedWaits:
             return RoutingError(
                 f"{waited} A worker that restarts has a new address, so name its group instead."
             )
+        if self._is_kept_out(task):
+            return None
         records = filter(None, map(self._registry.record_at, present))
         shapes = self._registry.shapes
         limits = [shapes[one.group].start_timeout for one in records if one.group in shapes]
@@ -59,7 +62,13 @@ class PinnedWaits:
     def _reason(self, task: TaskState) -> str:
         names = sorted({*(task.worker_restrictions or ()), *(task.host_restrictions or ())})
         state = "cannot take it" if self._present(task) else "is not connected"
+        if self._is_kept_out(task):
+            state = "another job has reserved"
         return f"the worker {' or '.join(names[:_MOST_NAMES])}, which {state}"
+
+    def _is_kept_out(self, task: TaskState) -> bool:
+        workers = (self._scheduler.workers[address] for address in self._present(task))
+        return any(reservation_of(one) and one in self._scheduler.running for one in workers)
 
     def _present(self, task: TaskState) -> list[str]:
         hosts = (self._scheduler.host_info.get(host, {}) for host in task.host_restrictions or ())

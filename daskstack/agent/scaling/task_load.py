@@ -15,6 +15,7 @@ from distributed.scheduler import TaskPrefix, TaskState
 
 from daskstack.agent.dask_internals import scheduler_ops
 from daskstack.agent.instances.registry import Registry
+from daskstack.agent.reservations.members import is_set_aside
 from daskstack.agent.routing import routes
 from daskstack.agent.routing.router import Router
 from daskstack.agent.routing.routes import Route
@@ -39,6 +40,10 @@ class ReadyWork:
     # Workers that some task insists on.
     pinned: set[str] = field(default_factory=set)
     with_fallback: set[Route] = field(default_factory=set)
+    # The serving instances that are set aside. Each is a whole share of its group's load, busy or not.
+    set_aside: Counter[str] = field(default_factory=Counter)
+    # The reservations' own tasks among those of the load. No new worker could take one.
+    reserved_tasks: Counter[str] = field(default_factory=Counter)
 
 
 class LoadReader:
@@ -59,6 +64,9 @@ class LoadReader:
         if not self.tasks:
             self.timings.end_run()
         self._running, self._estimates = self._running_times(), {}
+        for group in ceilings if self._router.expects_reservations else ():
+            work.set_aside[group] = sum(map(is_set_aside, self._registry.serving(group)))
+            work.loads[group].shares += work.set_aside[group]
         seceded: Counter[Kind | None] = Counter()
         for worker in self._scheduler.workers.values():
             # A task that has seceded takes no thread, but its worker must stay.
@@ -68,6 +76,12 @@ class LoadReader:
         kinds: Counter[tuple[Route, TaskPrefix]] = Counter()
         for kind, tasks in self.tasks.by_kind():
             route, count = kind.shared.route, len(tasks) - seceded[kind]
+            is_elsewhere = kind.state == "processing" and kind.pinned_to not in (None, set(route.groups))
+            if route.reservation and not is_elsewhere:
+                if kind.state == "processing":
+                    work.loads[route.groups[0]].tasks += count
+                    work.reserved_tasks[route.groups[0]] += count
+                continue
             if kind.state == "waiting":
                 work.pinned |= kind.pinned_to or frozenset()
                 for group in route.groups[:1]:
@@ -141,9 +155,10 @@ class LoadReader:
             route, each = kind.shared.route, self._timing(kind.prefix).seconds
             if route.groups and (shape := self._registry.shapes.get(route.groups[0])):
                 share = routes.share(route.resources, shape)
-                seconds[shape.name] += len(tasks) * share * (UNTIMED_SECONDS if each is None else each)
+                name = route.reservation or shape.name
+                seconds[name] += len(tasks) * share * (UNTIMED_SECONDS if each is None else each)
                 if kind.state != "waiting":
-                    busy.add(shape.name)
+                    busy.add(name)
         return max(
             (
                 capacity.available_in + seconds[name] / max(capacity.workers, 1)
@@ -160,7 +175,7 @@ class LoadReader:
         if seconds and task.processing_on:
             seconds = max(seconds - task.processing_on.executing.get(task, 0), 0)
         share = routes.share(route.resources, shape) if shape else 0
-        return Step(shape.name if shape else "", share, seconds, task.waiting_on or ())
+        return Step(route.reservation or (shape.name if shape else ""), share, seconds, task.waiting_on or ())
 
     def _spread(
         self,

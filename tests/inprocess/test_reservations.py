@@ -1,0 +1,321 @@
+"""`cluster.reserve`: all or none, exclusive, and fixed."""
+
+import asyncio
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import dask
+import dask.bag
+import pytest
+from distributed import get_worker, wait
+
+import daskstack
+from daskstack import ScaleError, WorkerLostError, WorkerStartError, WorkerTimeoutError, on
+from daskstack.protocol.shares import Allowance
+from daskstack.protocol.units import OUT_OF_MEMORY, Trouble
+from tests.inprocess.model import CPU, GPU
+from tests.support import tasks
+from tests.support.tasks import by_value
+from tests.support.waiting import until
+
+
+@by_value
+def address(*_):
+    return get_worker().address
+
+
+@by_value
+def held_at(gate, *_):
+    gate.wait()
+    return get_worker().address
+
+
+@pytest.fixture
+def news(caplog):
+    caplog.set_level(logging.WARNING, "daskstack")
+    return lambda text: any(text in record.getMessage() for record in caplog.records)
+
+
+class Holder:
+    """Another thread, which reserves and then stays in its block."""
+
+    def __init__(self, model, client, *args, **options):
+        self.addresses, self.error, self._over = None, None, model.gate()
+        self._thread = threading.Thread(target=self._hold, args=[client.cluster.reserve(*args, **options)])
+        asked = len(reservations(model))
+        self._thread.start()
+        until(lambda: len(reservations(model)) > asked or self.error, "the request")
+
+    def _hold(self, reservation):
+        try:
+            with reservation as self.addresses:
+                self._over.wait()
+        except daskstack.DaskStackError as error:
+            self.error = error
+
+    def granted(self):
+        return until(lambda: self.addresses or self.error, "an answer")
+
+    def end(self):
+        self._over.set()
+        self._thread.join()
+
+
+def reservations(model):
+    return model.do(list, model.agent._reservations)
+
+
+def pod_at(model, where):
+    return model.do(model.agent.registry.record_at, where).name
+
+
+def test_a_blocks_work_runs_on_its_workers_which_outlast_the_idle_timeout(start):
+    model = start(cpu=CPU, gpu=GPU | {"max": 3})
+    client = model.connect()
+    client.cluster.wait_for_workers(3, group="gpu")
+    earlier = [dask.delayed(address)(n) for n in range(8)]
+    with client.cluster.reserve(2, group="gpu") as addresses:
+        assert len(set(addresses)) == 2
+        assert set(client.gather(client.map(address, range(30)))) == set(addresses)
+        assert set(dask.compute(*earlier)) <= set(addresses)
+        assert set(dask.bag.range(20, npartitions=10).map(address).compute()) <= set(addresses)
+        assert client.submit(on("cpu")(tasks.group)).result() == "cpu"
+        data = client.scatter(list(range(6)))
+        later = dask.delayed(tasks.group)()
+
+        model.advance_until(lambda: len(model.pods("gpu")) == 2, "the third worker to go", step=100)
+        model.advance(1000)
+        assert {one for holders in client.who_has(data).values() for one in holders} == set(addresses)
+        assert [client.submit(address, workers=[one]).result() for one in addresses] == addresses
+        del data
+    model.advance_until(lambda: not model.pods("gpu"), "the workers to go", step=100)
+    assert later.compute() == "gpu"
+
+
+def test_other_jobs_grow_the_group_beside_it(start):
+    model = start(cpu=CPU | {"max": 3})
+    client, other = model.connect(), model.connect()
+    holder = Holder(model, client, 2)
+    addresses = holder.granted()
+    loose = other.map(address, range(20), workers=addresses, allow_other_workers=True)
+    beside = set(other.gather([*other.map(address, range(100)), *loose]))
+    assert len(beside) == 1 and beside.isdisjoint(addresses)
+    data = other.scatter([1, 2, 3], broadcast=True)
+    assert {one for holders in other.who_has(data).values() for one in holders} == beside
+    holder.end()
+    assert holder.error is None
+
+
+def test_another_jobs_running_task_is_waited_for_and_the_rest_wait_for_the_end(start, news):
+    model = start(cpu=CPU, gpu=GPU | {"max": 1, "start_timeout": 100})
+    client, other, gate = model.connect(), model.connect(), model.gate()
+    running = other.submit(on("gpu")(held_at), gate)
+    until(model.executing, "the task to start")
+    unstarted = other.map(on("gpu")(address), range(5))
+    holder = Holder(model, client, 1, "gpu")
+    model.advance_until(lambda: news("waiting to reserve 1 worker: another job's 'held_at"), "the reason")
+    assert holder.addresses is None
+
+    gate.set()
+    assert holder.granted() == [running.result()]
+    pinned = other.submit(address, workers=holder.addresses)
+    with ThreadPoolExecutor() as threads:
+        scattering = threads.submit(other.scatter, 7, workers="gpu")
+        for text in (
+            "5 tasks waiting: its workers are reserved",
+            "another job has reserved",
+            "scatter is wait",
+        ):
+            model.advance_until(lambda: news(text), text, step=200)  # noqa: B023
+        assert {one.status for one in [*unstarted, pinned]} == {"pending"} and not scattering.done()
+        holder.end()
+        assert set(other.gather([*unstarted, pinned])) == set(holder.addresses)
+        assert scattering.result().result() == 7
+
+
+def test_the_jobs_earlier_work_runs_on_them_when_there_is_no_other_worker(start):
+    model = start(cpu=CPU | {"max": 1})
+    client, other, gate = model.connect(), model.connect(), model.gate()
+    earlier = client.map(held_at, [gate] * 30, range(30))
+    until(model.executing, "a task to start")
+    with client.cluster.reserve(1) as addresses, ThreadPoolExecutor() as threads:
+        foreign = other.map(address, range(30))
+        gate.set()
+        assert client.submit(set, earlier).result() == set(addresses)
+        assert threads.submit(lambda: client.submit(address, "thread").result()).result() == addresses[0]
+        assert {one.status for one in foreign} == {"pending"}
+    assert set(other.gather(foreign)) == set(addresses)
+
+
+def test_reservations_take_turns_and_one_that_could_deadlock_fails_at_once(start, news):
+    model = start(cpu=CPU | {"max": 3})
+    first, second, third = model.connect(), model.connect(), model.connect()
+    with first.cluster.reserve(2) as outer:
+        with first.cluster.reserve(1) as inner:
+            assert set(first.gather(first.map(address, range(9)))) == set(inner) and inner[0] not in outer
+        large, small = Holder(model, second, 3), Holder(model, third, 1)
+        for text in (
+            "other reservations hold 2 of the 3",
+            "reservations of 3 workers were asked for earlier",
+        ):
+            model.advance_until(lambda: news(text), text)  # noqa: B023
+        with pytest.raises(ScaleError, match="Reserve all the workers in one call"), first.cluster.reserve(1):
+            pass
+        assert large.addresses is small.addresses is None
+    assert len(large.granted()) == 3 and small.addresses is None
+    second.close()
+    assert len(small.granted()) == 1
+    large.end(), small.end()
+    assert large.error is small.error is None
+
+
+def test_it_follows_the_controllers_allowance(start):
+    model, elsewhere = start(cpu=CPU), start(cpu=CPU)
+    client, other = model.connect(), model.connect()
+
+    def allow(**allowances):
+        model.controller.allowances = allowances
+        model.do(model.controller.publish)
+
+    client.cluster.wait_for_workers(2)
+    busy = other.map(held_at, [gate := model.gate()] * 2, range(2))
+    allow(cpu=Allowance(1, is_behind_reservation=True, most=3))
+    with pytest.raises(ScaleError, match="room for 3 at most"), client.cluster.reserve(4):
+        pass
+    with (
+        elsewhere.connect().cluster.reserve(1),
+        pytest.raises(ScaleError, match="holds one"),
+        client.cluster.reserve(2),
+    ):
+        pass
+    holder = Holder(model, client, 2)
+    gate.set()
+    wait(busy)
+    model.advance()
+    assert holder.addresses is None and not model.do(lambda: model.agent._reservations.addresses)
+    assert model.controller.demand.claims["cpu"].need == 2
+    allow(cpu=Allowance(2))
+    assert len(holder.granted()) == 2
+    holder.end()
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"n": 5}, "the max of 'cpu' is 4"),
+        ({"n": 2, "group": "gpu"}, "room for 1 at most"),
+        ({"n": 3}, "held at 2 workers at most"),
+        ({"n": 0}, "whole number"),
+        ({"n": 1.5}, "whole number"),
+        ({"n": "gpu"}, "whole number"),
+        ({"n": 1, "group": "gup"}, "no group 'gup'"),
+        ({"n": 1, "timeout": -1}, "is not a time"),
+    ],
+)
+def test_one_that_cannot_be_fails_at_once(start, asked, message):
+    model = start(cpu=CPU, gpu=GPU)
+    model.controller.shapes["gpu"] = replace(model.controller.shapes["gpu"], capacity={"gpus": 1})
+    model.do(model.controller.publish)
+    client = model.connect()
+    client.cluster.adapt(maximum=2)
+    with pytest.raises(ScaleError, match=message), client.cluster.reserve(**asked):
+        pass
+    assert not model.controller.pods
+
+
+def test_a_wait_that_fails_leaves_nothing_held(start, monkeypatch):
+    model = start(cpu=CPU, gpu=GPU)
+    client = model.connect()
+    client.cluster.wait_for_workers(1, group="gpu")
+    model.controller.unavailable["gpu"] = Trouble("capacity", "Unschedulable", "Insufficient nvidia.com/gpu")
+    holder = Holder(model, client, 2, "gpu", timeout="5m")
+    model.advance_until(lambda: holder.error, "the timeout", step=100)
+    assert isinstance(holder.error, WorkerTimeoutError)
+    assert "2 workers of 'gpu' in 300 s" in str(holder.error) and "Insufficient" in str(holder.error)
+
+    holder = Holder(model, client, 2, "gpu")
+    model.advance_until(lambda: holder.error, "the start_timeout", step=1000)
+    assert isinstance(holder.error, WorkerStartError)
+
+    def interrupt(function, *arguments):
+        monkeypatch.undo()
+        asyncio.run_coroutine_threadsafe(function(*arguments), client.loop.asyncio_loop)
+        until(lambda: reservations(model), "the request")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(client, "sync", interrupt)
+    with pytest.raises(KeyboardInterrupt), client.cluster.reserve(2, "gpu"):
+        pass
+    assert reservations(model) == []
+    model.advance_until(lambda: not model.pods("gpu"), "the workers to go", step=100)
+
+
+@pytest.mark.parametrize("cause", ["ran out of memory", "was told to stop"])
+def test_a_lost_member_is_reported(start, news, cause):
+    model = start(cpu=CPU)
+    client, gate = model.connect(), model.gate()
+    with pytest.raises(WorkerLostError, match=cause), client.cluster.reserve(2) as (lost, kept):
+        pod = pod_at(model, lost)
+        ranks = [client.submit(held_at, gate, n, workers=[lost]) for n in range(2)]
+        until(model.executing, "a task to start")
+        if cause == "was told to stop":
+            model.do(model.controller.delete, pod)
+        else:
+            model.do(model.controller.kill, pod, OUT_OF_MEMORY)
+        error = next(iter(wait(ranks, return_when="FIRST_COMPLETED").done)).exception()
+        assert isinstance(error, WorkerLostError) and pod in str(error) and lost in str(error)
+        until(lambda: news(f"The reserved worker {pod}"), "the news")
+        gate.set()
+        assert set(client.gather(client.map(address, range(10)))) == {kept}
+        model.do(model.controller.kill, pod_at(model, kept))
+        assert "no worker left" in str(client.submit(address, "last").exception())
+
+
+def test_drains_and_scale_pass_the_members_by(start):
+    model = start(cpu=CPU, gpu=GPU | {"max": 3})
+    client, other = model.connect(), model.connect()
+    holder = Holder(model, client, 2, "gpu")
+    addresses = holder.granted()
+    other.cluster.scale(1)
+    other.cluster.wait_for_workers(1, group="cpu")
+    result = other.submit(on("gpu")(address))
+    assert result.result() not in addresses
+    client.cluster.scale(0, "gpu"), other.cluster.scale(0, "gpu")
+    model.advance_until(lambda: len(model.pods("gpu")) == 2, "the third worker to go", step=100)
+    assert list(other.who_has([result])[result.key]) == list(tasks.instances(other, "cpu"))
+    model.advance(1000)
+    assert set(tasks.instances(other, "gpu")) == set(addresses)
+    holder.end()
+    assert holder.error is None
+
+
+def test_a_worker_with_another_jobs_actor_is_passed_over(start):
+    model = start(cpu=CPU)
+    client, other = model.connect(), model.connect()
+    other.cluster.wait_for_workers(1)
+    actor = other.submit(dict, actor=True)
+    wait(actor)
+    with client.cluster.reserve(1) as addresses:
+        assert addresses[0] not in other.who_has([actor])[actor.key]
+
+
+def test_an_asynchronous_client_in_an_on_block(start):
+    model = start(cpu=CPU, gpu=GPU)
+
+    async def job():
+        async with model.connect(asynchronous=True) as client:
+            with pytest.raises(ScaleError, match="async with"), client.cluster.reserve(1):
+                pass
+            with on(gpus=1):
+                async with client.cluster.reserve(2) as addresses:
+                    assert set(await client.gather(client.map(address, range(8)))) == set(addresses)
+                    assert await client.submit(tasks.group) == "gpu"
+            assert reservations(model) == []
+            client.cluster._scheduler.version = 3
+            with pytest.raises(ScaleError, match="earlier release"):
+                async with client.cluster.reserve(1):
+                    pass
+
+    asyncio.run(job())
