@@ -35,7 +35,6 @@ from daskstack.agent.news import News
 from daskstack.agent.reservations.book import Reservations
 from daskstack.agent.reservations.desk import Desk
 from daskstack.agent.reservations.fence import Fence
-from daskstack.agent.reservations.losses import Losses
 from daskstack.agent.routing.rebalance import rebalance
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.autoscaler import Autoscaler
@@ -93,19 +92,10 @@ class Agent(SchedulerPlugin):
         self._output = OutputRelay(scheduler, self._owners, clock)
         self._plugins = JobPlugins(scheduler, self._owners)
         self._turns = Turns(scheduler, self.registry, self._router, self._owners, clock)
-        book, tasks = self._reservations, self._load.tasks
+        book, tasks, news, steps = self._reservations, self._load.tasks, self._news, self.steps
+        fence = Fence(scheduler, self.registry, self._router, self._owners, book, self._health.condition)
         self._desk = Desk(
-            scheduler=scheduler,
-            registry=self.registry,
-            router=self._router,
-            autoscaler=self._autoscaler,
-            tasks=tasks,
-            book=book,
-            fence=Fence(scheduler, self.registry, self._router, self._owners, book, self._health.condition),
-            losses=Losses(scheduler, self._router, tasks, book, self._news),
-            news=self._news,
-            steps=self.steps,
-            clock=clock,
+            scheduler, self.registry, self._router, self._autoscaler, tasks, book, fence, news, steps, clock
         )
         self._idle = IdleTimer(clock())
         self._has_supply = asyncio.Event()
@@ -120,13 +110,18 @@ class Agent(SchedulerPlugin):
         waits = WorkerWaits(
             scheduler, registry, self._autoscaler, self._reservations, steps, self._clock, self._news.tell
         )
+        remaining = self._desk.losses.remaining
         restrictions.accept_any_mapping(scheduler)
         patches.enforce_placement(scheduler, self._router)
         deaths.judge_departures(scheduler, self._worker_leaves)
         deaths.spare_the_news(scheduler, self._drains.is_drained)
         scheduler_ops.keep_refusing_work(scheduler, self._drains.is_draining)
         scheduler_ops.watch_withdrawals(scheduler, self._health.task_withdrawn)
-        scatter.choose_scatter_workers(scheduler, waits.workers_for_scatter, self._drains.scatters)
+        scatter.choose_scatter_workers(
+            scheduler,
+            lambda comm, names, seconds: waits.workers_for_scatter(comm, remaining(names), seconds),
+            self._drains.scatters,
+        )
         job_hooks.watch_graphs(scheduler, self._owners.submitted)
         self._turns.install()
         self._desk.register()

@@ -7,14 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import dask
+import dask.array
 import dask.bag
+import numpy as np
 import pytest
-from distributed import get_worker, wait
+from distributed import get_worker, wait, worker_client
 
 import daskstack
 from daskstack import ScaleError, WorkerLostError, WorkerStartError, WorkerTimeoutError, on
 from daskstack.protocol.shares import Allowance
 from daskstack.protocol.units import OUT_OF_MEMORY, Trouble
+from tests.inprocess.controller import Pod
 from tests.inprocess.model import CPU, GPU
 from tests.support import tasks
 from tests.support.tasks import by_value
@@ -81,6 +84,9 @@ def test_a_blocks_work_runs_on_its_workers_which_outlast_the_idle_timeout(start)
         assert set(client.gather(client.map(address, range(30)))) == set(addresses)
         assert set(dask.compute(*earlier)) <= set(addresses)
         assert set(dask.bag.range(20, npartitions=10).map(address).compute()) <= set(addresses)
+        shuffled = dask.array.ones((8, 8), chunks=(1, 8)).rechunk((8, 1), method="p2p").persist()
+        wait(shuffled)
+        assert {one for holders in client.who_has(shuffled).values() for one in holders} <= set(addresses)
         assert client.submit(on("cpu")(tasks.group)).result() == "cpu"
         data = client.scatter(list(range(6)))
         later = dask.delayed(tasks.group)()
@@ -89,7 +95,7 @@ def test_a_blocks_work_runs_on_its_workers_which_outlast_the_idle_timeout(start)
         model.advance(1000)
         assert {one for holders in client.who_has(data).values() for one in holders} == set(addresses)
         assert [client.submit(address, workers=[one]).result() for one in addresses] == addresses
-        del data
+        del data, shuffled
     model.advance_until(lambda: not model.pods("gpu"), "the workers to go", step=100)
     assert later.compute() == "gpu"
 
@@ -269,6 +275,7 @@ def test_a_lost_member_is_reported(start, news, cause):
         until(lambda: news(f"The reserved worker {pod}"), "the news")
         gate.set()
         assert set(client.gather(client.map(address, range(10)))) == {kept}
+        assert client.submit(address, client.scatter(1)).result() == kept
         model.do(model.controller.kill, pod_at(model, kept))
         assert "no worker left" in str(client.submit(address, "last").exception())
 
@@ -319,3 +326,66 @@ def test_an_asynchronous_client_in_an_on_block(start):
                     pass
 
     asyncio.run(job())
+
+
+@by_value
+def parent(gate):
+    gate.wait()
+    with worker_client() as inner:
+        return set(inner.gather(inner.map(address, range(6), pure=False)))
+
+
+def test_tasks_of_tasks_belong_to_their_job(start):
+    model = start(cpu=CPU | {"max": 1}, gpu=GPU)
+    client, other, gate = model.connect(), model.connect(), model.gate()
+    foreign = other.submit(parent, gate)
+    until(model.executing, "the task to start")
+    holder = Holder(model, client, 1)
+    until(lambda: model.do(lambda: model.agent._reservations.addresses), "the worker to be set aside")
+    gate.set()
+    # The awaited task needs the worker that was set aside.
+    assert foreign.result(60) == set(holder.granted())
+    holder.end()
+    client.cluster.wait_for_workers(2, group="gpu")
+    with client.cluster.reserve(1, "gpu") as addresses:
+        assert client.submit(parent, gate).result() == set(addresses)
+
+
+def test_the_backlog_beside_it_neither_throttles_it_nor_misses_its_fallback(start):
+    model = start(cpu=CPU, gpu=GPU | {"max": 1})
+    client, other = model.connect(), model.connect()
+
+    def pipeline(length):
+        return [dask.delayed(on("gpu")(len))(dask.delayed(on("cpu")(np.ones))(length)) for _ in range(12)]
+
+    waiting = pipeline(500_000)
+    with client.cluster.reserve(1, "gpu"), ThreadPoolExecutor() as threads:
+        backlog = other.compute(waiting)
+        until(lambda: model.do(model.agent._backpressure._is_congested, "gpu"), "a backlog")
+        assert client.gather(client.compute(pipeline(5))) == [5] * 12
+        flexible = threads.submit(other.submit, on("gpu", fallback="cpu")(tasks.group)).result()
+        assert flexible.result(60) == "cpu"
+        assert {one.status for one in backlog} == {"pending"}
+    assert other.gather(backlog) == [500_000] * 12
+
+
+def test_it_has_every_process_of_an_instance_and_ends_with_its_connection(start):
+    model = start(cpu=CPU | {"max": 1})
+    controller = model.controller
+    controller.shapes["cpu"] = replace(controller.shapes["cpu"], processes=2)
+    model.do(controller.publish)
+    holder = Holder(model, client := model.connect(), 1)
+    (pod,) = until(lambda: model.do(model.agent.registry.serving, "cpu"), "the first process")
+    model.advance()
+    assert holder.addresses is None
+
+    second = Pod("cpu", pod.pod)
+    model.do(lambda: controller.start_container(second) or setattr(second.worker, "name", "second"))
+    assert set(holder.granted()) == {model.worker(pod.name).address, second.worker.address}
+
+    waiting = model.connect().submit(address)
+    model.do(model.scheduler.client_comms[client.id].comm.abort)
+    assert waiting.result(60) in holder.addresses
+    holder.end()
+    assert "ended early" in str(holder.error)
+    model.do(controller.close_container, second)

@@ -83,9 +83,17 @@ class Fence:
     def set_aside(self, one: Reservation, records: Iterable[InstanceRecord]) -> None:
         members = {worker: record for record in records for worker in record.workers}
         if members.keys() != one.members.keys():
-            self._router.set_aside(one.members.keys() - members.keys(), None)
-            self._router.set_aside(members.keys() - one.members.keys(), one.name)
+            for worker in members.keys() ^ one.members.keys():
+                self._router.pools.set_aside(worker, one.name if worker in members else None)
+            self._router.reconsider()
         one.members = members
+
+    def take_down(self, one: Reservation) -> None:
+        """The tasks that it leaves may run anywhere in its group."""
+        self.set_aside(one, ())
+        if one.has_begun:
+            self._router.reservations.remove(one.name)
+            self._router.shapes_changed()
 
     def clear(self, one: Reservation) -> list[TaskState]:
         """Moves other jobs' tasks off the members. Returns those that are still there, or on their way."""

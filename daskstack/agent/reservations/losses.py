@@ -61,6 +61,15 @@ class Losses:
                 )
                 self._router.fail(("lost", kind), list(tasks), error)
 
+    def remaining(self, workers: list[str] | None) -> list[str] | None:
+        """Of the workers that a scatter names, those that no reservation has lost."""
+        if not workers or self._lost.keys().isdisjoint(workers):
+            return workers
+        if left := [name for name in workers if name not in self._lost]:
+            return left
+        one, record = self._lost[workers[0]]
+        raise WorkerLostError(f"Cannot scatter to {workers[0]}. {one.losses[record]}")
+
     def _fail_if_stranded(self, task: TaskState) -> None:
         named = task.worker_restrictions or set()
         is_strict = named and not task.loose_restrictions and not task.host_restrictions
@@ -71,7 +80,8 @@ class Losses:
 
     def _lose(self, one: Reservation, worker: WorkerState, cause: str) -> None:
         record = one.members.pop(worker)
-        self._router.set_aside([worker], None)
+        self._router.pools.set_aside(worker, None)
+        self._router.reconsider()
         self._lost[worker.address] = one, record
         if len(self._lost) > MOST_WORKERS:
             self._lost.popitem(last=False)

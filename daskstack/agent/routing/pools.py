@@ -11,6 +11,7 @@ from distributed.scheduler import WorkerState
 from daskstack.agent.instances.registry import group_of
 from daskstack.agent.reservations.members import assign, reservation_of
 from daskstack.agent.routing.routes import Resources
+from daskstack.protocol.reservations import group_in
 
 # None stands for the workers that somebody started by hand. A reservation counts as a group of its own.
 Groups = tuple[str | None, ...]
@@ -85,8 +86,9 @@ class Pools:
             self._listed[worker.address] = pool, tasks
 
     def size(self, groups: Collection[str]) -> tuple[int, int]:
-        """The groups' workers and threads."""
-        pools = [self._pools[group] for group in groups if group in self._pools]
+        """The groups' workers and threads. A reservation that has ended stands for its group."""
+        names = (name if name in self._pools else group_in(name) for name in groups)
+        pools = [self._pools[name] for name in names if name in self._pools]
         return sum(len(pool.workers) for pool in pools), sum(pool.threads for pool in pools)
 
     def select(self, groups: Groups, resources: Resources, named: frozenset[str]) -> set[WorkerState]:

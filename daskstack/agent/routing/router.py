@@ -3,7 +3,7 @@
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from distributed import Scheduler
@@ -56,7 +56,7 @@ class Router:
         # Routes whose own fallback is open.
         self._overflowing: set[Route] = set()
         # The reservations that have begun. Until a job has asked for one, no task is searched for one.
-        self._reservations: set[str] = set()
+        self.reservations: set[str] = set()
         self.expects_reservations = False
         self.default = routes.choose(NOTHING, registry.shapes)
         self._plain = SharedRoute(self.default)
@@ -68,8 +68,8 @@ class Router:
             scheduler,
             self.pools,
             self.slices,
-            self._paced_route,
-            self._paced_groups,
+            lambda task: routes.paced(self._own_route(task)),
+            self.groups,
             lambda task: self.on_change(task),
         )
 
@@ -112,22 +112,6 @@ class Router:
         for required, shared in list(self._shared.items()):
             shared.route = self._choose(required)
         self.reconsider()
-
-    def set_aside(self, workers: Collection[WorkerState], reservation: str | None) -> None:
-        """Take workers out of their group for a reservation, or with None, put them back."""
-        for worker in workers:
-            self.pools.set_aside(worker, reservation)
-        if workers:
-            self.reconsider()
-
-    def begin_reservation(self, name: str) -> None:
-        self._reservations.add(name)
-
-    def end_reservation(self, name: str) -> None:
-        """The tasks that it leaves may run anywhere in its group."""
-        if name in self._reservations:
-            self._reservations.remove(name)
-            self.shapes_changed()
 
     def reroute(self, task: TaskState, reservation: str) -> None:
         required = Requirements((group_in(reservation),), self.route(task).resources, reservation=reservation)
@@ -213,15 +197,6 @@ class Router:
             return (route.reservation,)
         return (*self.groups(route), None) if route is self.default else self.groups(route)
 
-    def _paced_route(self, task: TaskState) -> Route:
-        """To backpressure a reservation is a group, or the backlog that waits beside it would throttle it."""
-        route = self._own_route(task)
-        return route._replace(groups=(route.reservation,)) if route.reservation else route
-
-    def _paced_groups(self, route: Route) -> tuple[str, ...]:
-        has_ended = route.reservation not in self._reservations
-        return (group_in(route.reservation),) if route.reservation and has_ended else self.groups(route)
-
     def _shortlist(self, route: Route, among: set[WorkerState]) -> list[WorkerState]:
         return self.pools.shortlist(self._pools_for(route), route.workers, among)
 
@@ -283,7 +258,7 @@ class Router:
 
     def _choose(self, required: Requirements) -> Route:
         route = routes.choose(required, self._registry.shapes)
-        if required.reservation in self._reservations and not route.refusal:
+        if required.reservation in self.reservations and not route.refusal:
             return route._replace(reservation=required.reservation)
         return self.default if route == self.default and not route.refusal else route
 

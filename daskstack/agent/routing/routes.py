@@ -78,6 +78,11 @@ def choose(required: Requirements, shapes: Mapping[str, Shape]) -> Route:
     )
 
 
+def paced(route: Route) -> Route:
+    """To backpressure a reservation is a group, or the backlog that waits beside it would throttle it."""
+    return route._replace(groups=(route.reservation,)) if route.reservation else route
+
+
 def fits(resources: Resources, shape: Shape) -> bool:
     return all(name in shape.resources and amount <= shape.resources[name] for name, amount in resources)
 

@@ -68,7 +68,8 @@ class PinnedWaits:
 
     def _is_kept_out(self, task: TaskState) -> bool:
         workers = (self._scheduler.workers[address] for address in self._present(task))
-        return any(reservation_of(one) and one in self._scheduler.running for one in workers)
+        own = self._router.route(task).reservation
+        return any(reservation_of(one) not in (None, own) for one in workers)
 
     def _present(self, task: TaskState) -> list[str]:
         hosts = (self._scheduler.host_info.get(host, {}) for host in task.host_restrictions or ())

@@ -78,7 +78,7 @@ class LoadReader:
             route, count = kind.shared.route, len(tasks) - seceded[kind]
             is_elsewhere = kind.state == "processing" and kind.pinned_to not in (None, set(route.groups))
             if route.reservation and not is_elsewhere:
-                if kind.state == "processing":
+                if kind.state != "waiting":
                     work.loads[route.groups[0]].tasks += count
                     work.reserved_tasks[route.groups[0]] += count
                 continue
