@@ -1,10 +1,13 @@
 """Which jobs each task is for, and when a job is over."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Scheduler
+
+from daskstack.agent.dask_internals.by_job import NO_JOB, job_of
 
 _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 # The client through which a worker's tasks submit others. It serves every job.
@@ -15,6 +18,8 @@ _WORKERS_CLIENT = "Client-worker-"
 class Job:
     client: str
     is_connected: bool = True
+    # Its tasks' priorities end with this.
+    number: int = NO_JOB
     # Those of its tasks that the scheduler still knows.
     keys: set[Any] = field(default_factory=set)
     # The tasks that were unfinished at the last search.
@@ -25,12 +30,13 @@ class Owners:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self.connected: dict[str, Job] = {}
+        self._numbers = itertools.count(NO_JOB + 1)
         # Several, since Dask runs a task once for all who submit the same key.
         self._by_key: dict[Any, tuple[Job, ...]] = {}
 
     def client_joined(self, client: str) -> None:
         if not client.startswith(_WORKERS_CLIENT):
-            self.connected[client] = Job(client)
+            self.connected[client] = Job(client, number=next(self._numbers))
 
     def client_left(self, client: str) -> None:
         if job := self.connected.pop(client, None):
@@ -56,6 +62,12 @@ class Owners:
 
     def of(self, key: Any) -> tuple[Job, ...]:
         return self._by_key.get(key, ())
+
+    def in_turn_of(self, key: Any) -> Job | None:
+        """Which of a task's jobs it waits with, and is charged to."""
+        if (task := self._scheduler.tasks.get(key)) is None:
+            return None
+        return next((job for job in self.of(key) if job.number == job_of(task)), None)
 
     def at_work(self) -> set[Job]:
         """The jobs that are connected or have a task on a worker."""

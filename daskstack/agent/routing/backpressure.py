@@ -2,6 +2,7 @@
 
 A loader is the first task of a chain, and a consumer is a task with an input from another group. Loaders
 are throttled only while a ready consumer has yet to run. No consumer is throttled, so nothing deadlocks.
+Each job is throttled by its own backlog alone, or another's could keep it waiting to the end.
 """
 
 import heapq
@@ -15,6 +16,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from daskstack.agent.dask_internals import placement, scheduler_ops
+from daskstack.agent.dask_internals.by_job import job_of
 from daskstack.agent.routing.pools import Pools
 from daskstack.agent.routing.routes import Route
 from daskstack.agent.routing.slices import Slices, Work
@@ -30,12 +32,14 @@ _ENDED = ("memory", "erred", "forgotten")
 
 @dataclass(eq=False)
 class LoaderQueue:
-    """The loaders of one group that feed the same other groups."""
+    """One job's loaders of one group that feed the same other groups."""
 
+    job: int
     group: str
     feeds: frozenset[str]
     throttled: list[tuple[tuple[float, ...], int, TaskState]] = field(default_factory=list)
     admitted: int = 0
+    unfinished: int = 0
 
 
 class Backpressure:
@@ -57,14 +61,14 @@ class Backpressure:
         self._route_of, self._open_groups, self._on_admitted = route_of, open_groups, on_admitted
         # The routes of loaders and consumers, by their first group.
         self._routes: dict[str, set[Route]] = {}
-        self._queues: dict[tuple[str, frozenset[str]], LoaderQueue] = {}
+        self._queues: dict[tuple[int, str, frozenset[str]], LoaderQueue] = {}
         self.loaders: dict[int, LoaderQueue] = {}
         self._admitted: set[int] = set()
         self.consumers: dict[int, str] = {}
-        # The consumers that are ready, each with the bytes of its inputs.
-        self._backlog: dict[int, int] = {}
-        self._backlog_bytes: Counter[str] = Counter()
-        self._backlog_tasks: Counter[str] = Counter()
+        # The consumers that are ready, each with its job and the bytes of its inputs.
+        self._backlog: dict[int, tuple[int, int]] = {}
+        self._backlog_bytes: Counter[tuple[int, str]] = Counter()
+        self._backlog_tasks: Counter[tuple[int, str]] = Counter()
         self._order = itertools.count()
         self._is_release_due = False
 
@@ -96,8 +100,8 @@ class Backpressure:
                 self._routes.setdefault(group, set()).add(self._route_of(task))
                 if index < len(consumers):
                     self.consumers.setdefault(id(task), group)
-                else:
-                    self.loaders.setdefault(id(task), self._queue(group, feeds))
+                elif id(task) not in self.loaders:
+                    self._enlist(task, group, feeds)
                 if task.state in _READY:  # Dask has gone on with a large graph meanwhile
                     self.transition(task, task.state)
             yield
@@ -113,7 +117,7 @@ class Backpressure:
 
     def waits_for_consumers(self, queue: LoaderQueue) -> bool:
         """Whether more workers of the queue's own group would not start its tasks any sooner."""
-        return any(map(self._is_congested, queue.feeds))
+        return any(self._is_congested(queue.job, group) for group in queue.feeds)
 
     def transition(self, task: TaskState, finish: str) -> None:
         if id(task) in self.consumers:
@@ -125,6 +129,14 @@ class Backpressure:
         if not self._is_release_due and finish not in ("waiting", "processing"):
             self._is_release_due = True
             self._slices.start_soon("release", self._release)
+
+    def job_changed(self, task: TaskState) -> None:
+        if queue := self.throttled_in(task):
+            self._strike_off(task)
+            self._enlist(task, queue.group, queue.feeds)
+            if task.state == "no-worker":
+                self.transition(task, task.state)
+                self._on_admitted(task)
 
     def release(self) -> None:
         if self._queues:
@@ -145,34 +157,42 @@ class Backpressure:
                     self._on_admitted(task)
                     placement.place(self._scheduler, task)
                 yield
-        if not self.loaders:
-            self._queues.clear()
 
-    def _queue(self, group: str, feeds: frozenset[str]) -> LoaderQueue:
-        if (group, feeds) not in self._queues:
-            self._queues[group, feeds] = LoaderQueue(group, feeds)
-        return self._queues[group, feeds]
+    def _enlist(self, task: TaskState, group: str, feeds: frozenset[str]) -> None:
+        if (key := (job_of(task), group, feeds)) not in self._queues:
+            self._queues[key] = LoaderQueue(*key)
+        self.loaders[id(task)] = self._queues[key]
+        self._queues[key].unfinished += 1
+
+    def _strike_off(self, task: TaskState) -> None:
+        queue = self.loaders.pop(id(task))
+        queue.unfinished -= 1
+        if not queue.unfinished:
+            del self._queues[queue.job, queue.group, queue.feeds]
+        if id(task) in self._admitted:
+            self._admitted.remove(id(task))
+            queue.admitted -= 1
 
     def _loader_moved(self, task: TaskState, finish: str) -> None:
         if finish == "no-worker" and (queue := self.throttled_in(task)):
             heapq.heappush(queue.throttled, (scheduler_ops.priority(task), next(self._order), task))
         elif finish not in (*_READY, "waiting"):
-            queue = self.loaders.pop(id(task))
-            if id(task) in self._admitted:
-                self._admitted.remove(id(task))
-                queue.admitted -= 1
+            self._strike_off(task)
 
     def _consumer_moved(self, task: TaskState, finish: str) -> None:
         group = self.consumers[id(task)]
         if finish in _READY and id(task) not in self._backlog:
             # An input that many tasks share is no part of the backlog.
             size = sum(source.nbytes // len(source.dependents) for source in task.dependencies)
-            self._backlog[id(task)] = size
-            self._backlog_bytes[group] += size
-            self._backlog_tasks[group] += 1
+            self._backlog[id(task)] = (job := job_of(task)), size
+            self._backlog_bytes[job, group] += size
+            self._backlog_tasks[job, group] += 1
         elif finish not in _READY and id(task) in self._backlog:
-            self._backlog_bytes[group] -= self._backlog.pop(id(task))
-            self._backlog_tasks[group] -= 1
+            job, size = self._backlog.pop(id(task))
+            self._backlog_bytes[job, group] -= size
+            self._backlog_tasks[job, group] -= 1
+            if not self._backlog_tasks[job, group]:
+                del self._backlog_bytes[job, group], self._backlog_tasks[job, group]
         if finish in _ENDED:
             del self.consumers[id(task)]
             if id(task) in self.loaders:  # of a later graph
@@ -183,10 +203,10 @@ class Backpressure:
         routes = self._routes.get(group, ())
         return self._pools.size({name for route in routes for name in self._open_groups(route)})
 
-    def _is_congested(self, group: str) -> bool:
+    def _is_congested(self, job: int, group: str) -> bool:
         workers, threads = self._size(group)
-        has_enough_to_do = self._backlog_tasks[group] > max(threads + workers, 2)
-        return has_enough_to_do and self._backlog_bytes[group] > BUDGET_BYTES * max(workers, 1)
+        has_enough_to_do = self._backlog_tasks[job, group] > max(threads + workers, 2)
+        return has_enough_to_do and self._backlog_bytes[job, group] > BUDGET_BYTES * max(workers, 1)
 
 
 def _first_in_chains(

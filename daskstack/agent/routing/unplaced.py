@@ -1,13 +1,12 @@
 """Finds workers for the tasks that have none, after a worker has come or the rules have changed."""
 
-import heapq
-import itertools
 from collections.abc import Callable
 
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
-from daskstack.agent.dask_internals import placement, scheduler_ops
+from daskstack.agent.dask_internals import placement
+from daskstack.agent.dask_internals.by_job import ByJob
 from daskstack.agent.routing.slices import Slices, Work
 
 # Gets a task, and a set in which it may note what it learns during one search.
@@ -19,9 +18,7 @@ class Unplaced:
 
     def __init__(self, scheduler: Scheduler, slices: Slices, has_worker: HasWorker) -> None:
         self._scheduler, self._slices, self._has_worker = scheduler, slices, has_worker
-        self._found: list[tuple[tuple[float, ...], int, TaskState]] = []
-        self._found_ids: set[int] = set()
-        self._order = itertools.count()
+        self._found = ByJob()
 
     def retry(self) -> None:
         if self._scheduler.unrunnable:
@@ -33,17 +30,14 @@ class Unplaced:
     def _search(self) -> Work:
         notes: set[object] = set()
         for task in list(self._scheduler.unrunnable):
-            if id(task) not in self._found_ids and self._has_worker(task, notes):
-                self._found_ids.add(id(task))
-                heapq.heappush(self._found, (scheduler_ops.priority(task), next(self._order), task))
+            if task not in self._found and self._has_worker(task, notes):
+                self._found.add(task)
             yield
         self._slices.start("place", self._place)
 
     def _place(self) -> Work:
         while self._found:
-            task = heapq.heappop(self._found)[-1]
-            self._found_ids.remove(id(task))
-            placement.place(self._scheduler, task)
+            placement.place(self._scheduler, self._found.pop())
             yield
         if self._scheduler.queued:
             self.retry_queued()
