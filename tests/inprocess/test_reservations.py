@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -389,3 +390,31 @@ def test_it_has_every_process_of_an_instance_and_ends_with_its_connection(start)
     holder.end()
     assert "ended early" in str(holder.error)
     model.do(controller.close_container, second)
+
+
+@by_value
+def stamp(*_):
+    began = time.monotonic()
+    time.sleep(0.01)
+    return get_worker().address, began
+
+
+@pytest.mark.parametrize("group", ["cpu", "gpu"])
+def test_no_task_of_a_backlog_starts_on_a_member(start, group):
+    model = start(cpu=CPU | {"max": 3}, gpu=GPU | {"max": 3, "cpu": 2})
+    client, other = model.connect(), model.connect()
+    other.cluster.wait_for_workers(3, group=group)
+    everywhere = list(tasks.instances(other, group))
+    foreign = [
+        *other.map(stamp if group == "cpu" else on("gpu")(stamp), range(150)),
+        *other.map(stamp, range(150, 200), workers=[group, *everywhere]),
+    ]
+    wait(foreign[0])
+    with client.cluster.reserve(2, group) as addresses:
+        began = time.monotonic()
+        foreign += other.map(stamp, range(200, 220), workers=everywhere)
+        foreign += other.map(stamp, range(220, 250))
+        own = client.map(stamp, range(30), pure=False)
+        stamps = other.gather(foreign)
+        assert {where for where, _ in client.gather(own)} == set(addresses)
+    assert {where for where, when in stamps if when > began} == set(everywhere) - set(addresses)
