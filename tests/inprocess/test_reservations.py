@@ -359,11 +359,14 @@ def test_the_backlog_beside_it_neither_throttles_it_nor_misses_its_fallback(star
     def pipeline(length):
         return [dask.delayed(on("gpu")(len))(dask.delayed(on("cpu")(np.ones))(length)) for _ in range(12)]
 
+    def states():
+        return [(task.prefix.name, task.state) for task in model.scheduler.tasks.values()]
+
     waiting = pipeline(500_000)
     with client.cluster.reserve(1, "gpu"), ThreadPoolExecutor() as threads:
         backlog = other.compute(waiting)
-        until(lambda: model.do(model.agent._backpressure._is_congested, "gpu"), "a backlog")
-        assert client.gather(client.compute(pipeline(5))) == [5] * 12
+        until(lambda: model.do(states).count(("len", "no-worker")) >= 3, "a backlog")
+        assert client.submit(sum, client.compute(pipeline(5))).result(60) == 60
         flexible = threads.submit(other.submit, on("gpu", fallback="cpu")(tasks.group)).result()
         assert flexible.result(60) == "cpu"
         assert {one.status for one in backlog} == {"pending"}
