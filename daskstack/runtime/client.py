@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import copy
+import inspect
 import os
 import warnings
 from collections.abc import AsyncIterator, Awaitable
@@ -9,11 +11,12 @@ from typing import Any, get_args
 
 import dask.config
 from dask.utils import parse_timedelta
-from distributed import Security
+from distributed import Client, Security
 from distributed.versions import VersionMismatchWarning
 
 from daskstack.errors import ConnectError, DaskStackError, UnknownModelError, suggest
 from daskstack.loops import supervise
+from daskstack.marks import Mark
 from daskstack.protocol.client_scheduler import NEWS_TOPIC, PACKAGES_TOPIC, InstalledPackages
 from daskstack.protocol.constants import MODEL_VARIABLE
 from daskstack.protocol.messages import decode, from_data
@@ -21,11 +24,13 @@ from daskstack.protocol.outputs import Outputs
 from daskstack.protocol.progress import PROGRESS_TOPIC, ProgressReport
 from daskstack.protocol.tls import Credentials
 from daskstack.runtime import task_output
+from daskstack.runtime.block_workers import block_mark, scatter_groups, workers_of
 from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
 from daskstack.runtime.dask_internals.connections import label_connections
 from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
 from daskstack.runtime.job_code import EditWatch, code_for
+from daskstack.runtime.libraries import joblib_hook, xgboost_errors
 from daskstack.runtime.news import say
 from daskstack.runtime.progress import ProgressView
 from daskstack.runtime.task_keys import key_for_map, key_for_submit
@@ -39,6 +44,12 @@ from daskstack.user_code.code import NO_CODE, Code
 from daskstack.user_code.collect import Choice
 
 _OPTIMIZERS = {"array_optimize": optimize_array, "bag_optimize": optimize_bag}
+# Some Dasks describe only five workers by default, and libraries take those for all.
+_ALL_WORKERS = {"n_workers": -1} if "n_workers" in inspect.signature(Client.scheduler_info).parameters else {}
+_RAN_NOWHERE = (
+    "client.run found no worker {}, and those that start later will not run it. "
+    "Use daskstack.per_worker or a worker plugin, or call client.wait_for_workers first."
+)
 _open_clients: set[str] = set()
 
 
@@ -137,7 +148,48 @@ class StackClient(HookedClient):
         **kwargs: Any,
     ) -> Any:
         """Keys are unique by default, since the late release of an equal key would delete the new data."""
+        workers = scatter_groups(block_mark()) if workers is None else workers
         return super().scatter(data, workers, broadcast, direct, hash, *args, **kwargs)
+
+    def scheduler_info(self, *args: Any, **kwargs: Any) -> Any:
+        """In a block of `on`, this, `nthreads` and `run` have only the workers that its tasks may use."""
+        info = super().scheduler_info(*args, **kwargs if args else _ALL_WORKERS | kwargs)
+        if (mark := block_mark()) and "workers" in info:
+            info = copy.copy(info)
+            info["workers"] = workers_of(mark, info["workers"])
+        return info
+
+    def nthreads(self, workers: Any = None, **kwargs: Any) -> Any:
+        if workers is not None or not (mark := block_mark()):
+            return super().nthreads(workers, **kwargs)
+
+        async def in_block() -> dict[str, int]:
+            return {address: one["nthreads"] for address, one in (await self._workers_of(mark)).items()}
+
+        return self.sync(in_block, **kwargs)
+
+    ncores = nthreads
+
+    def run(self, function: Any, *args: Any, workers: Any = None, **kwargs: Any) -> Any:
+        run, mark = super().run, block_mark()
+        if workers is not None:
+            return run(function, *args, workers=workers, **kwargs)
+        waiting = {name: kwargs.pop(name) for name in ("asynchronous", "callback_timeout") if name in kwargs}
+
+        async def run_or_tell() -> Any:
+            chosen = list(await self._workers_of(mark)) if mark else None
+            if (results := await run(function, *args, workers=chosen, **kwargs)) == {} and not chosen:
+                say(_RAN_NOWHERE.format(f"for {mark}" if mark else f"in {self._model}"))
+            return results
+
+        return self.sync(run_or_tell, **waiting)
+
+    def sync(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().sync(xgboost_errors.explaining(func), *args, **kwargs)
+
+    async def _workers_of(self, mark: Mark) -> dict[str, Any]:
+        scheduler: Any = self.scheduler
+        return workers_of(mark, (await scheduler.identity(**_ALL_WORKERS))["workers"])
 
     @contextlib.asynccontextmanager
     async def _connecting(self) -> AsyncIterator[str]:
@@ -155,6 +207,7 @@ class StackClient(HookedClient):
             raise ConnectError(f"The scheduler of {self._model!r} is awake but silent: {error!r}") from None
         self._follow_news()
         _open_clients.add(self.id)
+        joblib_hook.install()
         dask.config.set({key: ours for key, ours in _OPTIMIZERS.items() if key not in dask.config.config})
         for warning in hello.warnings:
             warnings.warn(warning, RuntimeWarning, stacklevel=1)
