@@ -112,7 +112,7 @@ def test_messages_of_version_1_have_no_op_and_are_still_read(data, expected):
 def test_a_declaration_names_its_kind_and_one_of_version_1_implies_it():
     assert (
         json.loads(Declaration.of_scheduler("m").to_json()).items()
-        >= {"kind": "scheduler", "version": 3}.items()
+        >= {"kind": "scheduler", "version": VERSION}.items()
     )
     scheduler = Declaration.from_json('{"model":"m","shape":null,"address":"a","idle_timeout":Infinity}')
     assert scheduler == Declaration(UnitKind.SCHEDULER, "m", None, "a", math.inf)
