@@ -9,7 +9,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from daskstack.agent.dask_internals.scheduler_ops import set_transition
-from daskstack.agent.dask_internals.unfuse import unfuse
+from daskstack.agent.dask_internals.unfuse import replacements
 from daskstack.marks import Mark
 
 # Among fewer workers than this, Dask's comparison of them all costs little.
@@ -185,8 +185,8 @@ def _unfuse_new_graphs() -> None:
         result: Any = materialize(*args, **kwargs)
         # Older Dasks return each task's dependencies between these two.
         graph, *dependencies, annotations = result
-        for key, task in list(graph.items()) if Mark.in_use else ():
-            for new_key, piece in unfuse(key, task).items():
+        for key, pieces in replacements(graph) if Mark.in_use else ():
+            for new_key, piece in pieces.items():
                 graph[new_key] = piece
                 for by_key in dependencies:
                     by_key[new_key] = set(piece.dependencies)
