@@ -20,6 +20,7 @@ from daskstack.agent.dask_internals import execution, failures, leak_cleanup, se
 from daskstack.agent.dask_internals.execution import Execute, Key, Outcome
 from daskstack.agent.jobs import capture
 from daskstack.agent.jobs.worker_plugins import WorkerPlugins
+from daskstack.agent.jobs.worker_turns import WorkerTurns
 from daskstack.agent.process_exit import exit_now, on_sigterm, start_over
 from daskstack.agent.task_guard import TaskGuard
 from daskstack.loops import Backoff, supervise
@@ -62,6 +63,7 @@ class WorkerAgent:
         self._group = introduction.group
         capture.Capture(worker, clock)
         WorkerPlugins(worker, introduction.group)
+        WorkerTurns(worker, clock)
         execution.around_tasks(worker, self._explain_missing_module)
         self._guard = TaskGuard(worker, clock, self._report)
         self._is_draining = self._is_expired = False
