@@ -69,13 +69,6 @@ def mark_function(function: Callable[..., Any], mark: Mark) -> Callable[..., Any
     return function if not callable(function) or any(marks_in(function)) else Marked(function, mark)
 
 
-def data_frame_error(mark: Mark) -> RoutingError:
-    return RoutingError(
-        f"`with {mark}` cannot route data frames, because Dask plans their tasks only at compute. "
-        f"Decorate the function instead: frame.map_partitions({mark}(function))."
-    )
-
-
 def nothing_defined_error(mark: Mark) -> RoutingError:
     return RoutingError(
         f"`with {mark}` routes the steps that are defined inside it, and this computes only steps defined "

@@ -203,10 +203,6 @@ CASES = [
 def test_a_routed_step_runs_on_its_group_and_its_neighbours_do_not(client, collection, way, tmp_path):
     make, apply, finish = COLLECTIONS[collection]
     data = apply(make(), new_step("before"))
-    if collection.startswith("frame") and way.startswith("context"):
-        with pytest.raises(daskstack.RoutingError, match="Decorate the function instead"):
-            WAYS[way](apply, data, new_step("routed"))
-        return
     data = apply(WAYS[way](apply, data, new_step("routed")), new_step("after"))
     with Spy(client) as spy:
         assert set(np.ravel(finish(data, tmp_path))) == {121}

@@ -40,8 +40,30 @@ ON_BLOCKS = (
 )
 # Only newer Dasks have it.
 GATHERING = ("dask._expr:HLGExpr.from_collection",)
-# Not checked at run time, since importing data frames is slow and needs pandas.
-DATA_FRAMES = ("dask.dataframe.dask_expr._collection:FrameBase",)
+# Checked once data frames are in use, since importing them is slow and needs pandas.
+DATA_FRAMES = tuple(
+    f"dask.dataframe.dask_expr.{part}"
+    for part in (
+        "_collection:FrameBase",
+        "_expr:Blockwise._task",
+        "_expr:DelayedsExpr",
+        "_expr:Expr._layer",
+        "_expr:Expr._lower",
+        "_expr:Expr._simplify_up",
+        "_expr:Expr.lower_once",
+        "_expr:Expr.rewrite",
+        "_expr:Expr.simplify_once",
+        "_expr:Head",
+        "_expr:Index",
+        "_expr:Partitions",
+        "_expr:Projection",
+        "_expr:Tail",
+        "_expr:_DelayedExpr",
+        "_expr:plain_column_projection",
+        "_groupby:_clean_by_expr",
+        "_reductions:Len",
+    )
+)
 
 
 def require(parts: Iterable[str], owner: object = None) -> None:

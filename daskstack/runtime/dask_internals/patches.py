@@ -5,7 +5,6 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import dask
@@ -18,17 +17,14 @@ from daskstack.errors import RoutingError
 from daskstack.marks import Mark, Marked
 from daskstack.runtime import on_blocks
 from daskstack.runtime.dask_internals import contract
+from daskstack.runtime.dask_internals.hooks import around, gathering_block, outside, wrap
 from daskstack.runtime.dask_internals.layers import is_marked, mark_layer
 from daskstack.runtime.on_blocks import Block
-
-_guarded_frames: set[type] = set()
-# The block that a client's `compute` was called in, which is suspended meanwhile.
-_gathering: ContextVar[Block | None] = ContextVar("daskstack_gathering", default=None)
 
 
 def install() -> None:
     _install_once()
-    _guard_data_frames()
+    _patch_collections()
 
 
 @functools.cache
@@ -37,17 +33,17 @@ def _install_once() -> None:
         raise RoutingError(
             f"`with on(...)` does not work with Dask {dask.__version__}. Decorate the function with @on(...)."
         )
-    _wrap(importlib.import_module("dask.tokenize"), "_tokenize", _tokenize)
-    _wrap(Client, "submit", _submit)
-    _wrap(Client, "map", _submit)
+    wrap(importlib.import_module("dask.tokenize"), "_tokenize", _tokenize)
+    wrap(Client, "submit", _submit)
+    wrap(Client, "map", _submit)
     for name in ("get", "compute", "persist"):
-        _wrap(Client, name, _compute)
+        wrap(Client, name, _compute)
     # Nearly every array, bag and delayed step adds its tasks through this method.
     from_collections = vars(HighLevelGraph)["from_collections"].__func__
-    HighLevelGraph.from_collections = classmethod(_around(from_collections, _add_layer))  # type: ignore[assignment, method-assign]
-    _wrap(HighLevelGraph, "__init__", _new_graph)
+    HighLevelGraph.from_collections = classmethod(around(from_collections, _add_layer))  # type: ignore[assignment, method-assign]
+    wrap(HighLevelGraph, "__init__", _new_graph)
     for kind in (DelayedAttr, DelayedLeaf):
-        _wrap(kind, "__init__", _new_lazy_delayed)
+        wrap(kind, "__init__", _new_lazy_delayed)
         kind.dask = property(functools.partial(_lazy_graph, vars(kind)["dask"].fget))  # type: ignore[assignment, method-assign]
     # Older Dasks put a result's parts together in the client.
     if not contract.missing(contract.GATHERING):
@@ -55,33 +51,50 @@ def _install_once() -> None:
         expression.from_collection = staticmethod(functools.partial(_gather, expression.from_collection))
 
 
-def _guard_data_frames() -> None:
-    frames = getattr(sys.modules.get("dask.dataframe.dask_expr._collection"), "FrameBase", None)
-    if frames is not None and frames not in _guarded_frames:
-        _guarded_frames.add(frames)
-        _wrap(frames, "__init__", _new_frame)
+def _patch_collections() -> None:
+    """Each kind of collection is slow to import and needs libraries, so it is patched once it is in use."""
+    for package in list(_unpatched):
+        if _is_imported(package) and (patch := _unpatched.pop(package, None)):
+            patch()
 
 
-def _wrap(owner: Any, name: str, hook: Callable[..., Any]) -> None:
-    setattr(owner, name, _around(getattr(owner, name), hook))
+def _is_imported(name: str) -> bool:
+    return name in sys.modules and not getattr(sys.modules[name].__spec__, "_initializing", False)
 
 
-def _around(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        if (block := on_blocks.current()) is None:
-            return original(*args, **kwargs)
-        return hook(block, original, *args, **kwargs)
+def _patch_rebuilding(collection: str) -> None:
+    """`dask.optimize` makes a collection anew, from steps that were defined earlier."""
+    if not contract.missing([f"{collection}._rebuild"]):
+        wrap(pkgutil.resolve_name(collection), "_rebuild", outside)
 
-    return hooked
+
+def _patch_data_frames() -> None:
+    if not contract.missing(contract.DATA_FRAMES):
+        importlib.import_module("daskstack.runtime.dask_internals.frame_patches")
+    else:
+        wrap(sys.modules["dask.dataframe"].DataFrame.__mro__[1], "__init__", _refuse_frame)
+
+
+def _refuse_frame(block: Block, original: Any, /, *args: Any, **kwargs: Any) -> None:
+    raise RoutingError(
+        f"`with {block.mark}` cannot route the data frames of Dask {dask.__version__}. Upgrade daskstack, "
+        f"or decorate the function: frame.map_partitions({block.mark}(function))."
+    )
+
+
+_unpatched: dict[str, Callable[[], None]] = {
+    "dask.array": functools.partial(_patch_rebuilding, "dask.array:Array"),
+    "dask.bag": functools.partial(_patch_rebuilding, "dask.bag:Bag"),
+    "dask.dataframe": _patch_data_frames,
+}
 
 
 def _tokenize(block: Block, original: Any, /, *args: Any, **kwargs: Any) -> str:
     """Dask keeps the first restrictions of a key, so the same step in another block needs another key."""
-    # Data frames may have been imported inside the block. Dask makes a token before it makes any frame.
-    _guard_data_frames()
     # Only the outermost call is salted: objects cache their own tokens, which must not depend on the block.
     with on_blocks.suspended():
+        # The block may have imported a kind of collection. Dask makes a token before it makes any.
+        _patch_collections()
         token: str = original(repr(block.mark), *args, **kwargs)
     block.tokens.add(token)
     return token
@@ -95,22 +108,12 @@ def _submit(block: Block, original: Any, client: Client, func: Any, /, *args: An
 def _compute(block: Block, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not block.has_defined_tasks:
         raise on_blocks.nothing_defined_error(block.mark)
-    token = _gathering.set(block)
-    try:
-        return _outside(block, original, *args, **kwargs)
-    finally:
-        _gathering.reset(token)
-
-
-def _outside(block: Block, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For what only rearranges steps that exist."""
-    with on_blocks.suspended():
-        return original(*args, **kwargs)
+    return outside(block, original, *args, **kwargs)
 
 
 def _gather(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The step that puts a collection's parts together, for `compute` or for a delayed function."""
-    block = on_blocks.current() or _gathering.get()
+    block = gathering_block()
     with on_blocks.suspended():
         expression = original(*args, **kwargs)
     # Dask leaves this step out for a delayed value, which it knows by the function.
@@ -153,7 +156,3 @@ def _new_lazy_delayed(block: Block, original: Any, value: Any, /, *args: Any, **
 def _lazy_graph(original: Any, value: Any) -> Any:
     with on_blocks.within(Block(value._dask, None) if isinstance(value._dask, Mark) else None):
         return original(value)
-
-
-def _new_frame(block: Block, original: Any, /, *args: Any, **kwargs: Any) -> None:
-    raise on_blocks.data_frame_error(block.mark)

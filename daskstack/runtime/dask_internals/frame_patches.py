@@ -1,0 +1,75 @@
+"""The changes to Dask's data frames that `with on(...)` needs. Importing this module makes them."""
+
+import functools
+from typing import Any
+
+from dask.dataframe.dask_expr import _collection, _groupby
+from dask.dataframe.dask_expr import _expr as steps
+
+from daskstack.runtime import on_blocks
+from daskstack.runtime.dask_internals.frame_regions import Region, enclose, planned_mark, without_regions
+from daskstack.runtime.dask_internals.hooks import gathering_block, outside, wrap
+from daskstack.runtime.on_blocks import Block
+
+_PLANNING = ("optimize", "simplify", "rewrite", "lower_once", "fuse", "__dask_graph__")
+
+
+class _Plan:
+    """Sees each plan that a frame is given, when it is made and when it is changed in place."""
+
+    def __set__(self, frame: Any, step: Any) -> None:
+        if block := on_blocks.current():
+            step = enclose(step, block)
+        elif mark := planned_mark.get():
+            step = Region(step, mark)
+        vars(frame)["_expr"] = step
+
+
+def _optimize(block: Block, original: Any, step: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A step whose result is an array is optimised at once, and never becomes a frame."""
+    return outside(block, original, enclose(step, block), *args, **kwargs)
+
+
+def _gather(original: Any, step: Any) -> Any:
+    block = gathering_block()
+    if not (mark := planned_mark.get() or (block and block.mark)):
+        return original(step)
+    with on_blocks.suspended():
+        if not isinstance(step, Region):
+            step = Region(step, None)
+        return Region(original(step.frame if step.mark == mark else step), mark)
+
+
+def _own(frame: Any, key: Any) -> Any:
+    """Dask knows a frame's own column or index by its name, which differs if a block began or ended since."""
+    if not isinstance(key, _collection.FrameBase):
+        return key
+    step = without_regions(key.expr)
+    if type(step) not in (steps.Projection, steps.Index):
+        return key
+    if without_regions(step.frame)._name != without_regions(frame.expr)._name:
+        return key
+    return frame.index if type(step) is steps.Index else frame[step.operand("columns")]
+
+
+def _install() -> None:
+    frames: Any = _collection
+    grouping: Any = _groupby
+    frames.FrameBase._expr = _Plan()
+    for owner in steps.Expr.__mro__[:-1]:
+        for name in vars(owner).keys() & _PLANNING:
+            wrap(owner, name, _optimize if (owner, name) == (steps.Expr, "optimize") else outside)
+    # Older Dasks add this step as they add any other.
+    if gather := vars(steps.Expr).get("finalize_compute"):
+        steps.Expr.finalize_compute = lambda step: _gather(gather, step)  # type: ignore[method-assign]
+    clean_key, set_index = grouping._clean_by_expr, frames.DataFrame.set_index
+
+    @functools.wraps(set_index)
+    def set_own_index(frame: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
+        return set_index(frame, _own(frame, other), *args, **kwargs)
+
+    frames.DataFrame.set_index = set_own_index
+    grouping._clean_by_expr = lambda frame, key: clean_key(frame, _own(frame, key))
+
+
+_install()
