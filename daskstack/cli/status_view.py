@@ -9,17 +9,21 @@ from rich.text import Text
 
 from daskstack.errors import count, printable
 from daskstack.operations.status import StackStatus
+from daskstack.protocol import shares
 from daskstack.protocol.reports import GenerationStatus, GroupStatus, ModelStatus, for_up_to
 
 # Each figure's title, and a shorter one for narrow terminals.
 _TITLES = {
     "wanted": ("wanted", "want"),
+    "queued": ("queued", "queue"),
     "starting": ("starting", "start"),
     "running": ("running", "run"),
     "blocked": ("blocked", "block"),
     "draining": ("draining", "drain"),
     "waiting_tasks": ("tasks waiting", "tasks"),
 }
+# These have a column only while some group has any.
+_SELDOM = ("queued", "blocked")
 _PRICE = "usd_per_hour"
 # A stack with more groups than this shows only those in use.
 _FEW_GROUPS = 12
@@ -39,6 +43,8 @@ def render(report: StackStatus, width: int, *, everything: bool = False) -> list
     lines = _wrap(_title(report), width, "bold")
     for warning in report.warnings:
         lines += _wrap(f"warning: {warning}", width, "yellow")
+    for name, pool in sorted(report.pools.items()):
+        lines += _pool(name, pool, width)
     if listed:
         table = _Table.fit(report, {name: models[name] for name in listed}, width)
         lines += [Text(), table.header()]
@@ -67,6 +73,16 @@ def _title(report: StackStatus) -> str:
     if costs := [cost for cost in map(report.model_cost, report.models) if cost is not None]:
         parts.append(f"${sum(costs):.2f} an hour for their pods")
     return f"{report.env} on {report.target}: {', '.join(parts)}"
+
+
+def _pool(name: str, pool: shares.PoolStatus, width: int) -> list[Text]:
+    """Nothing while nobody waits for it."""
+    if not pool.queue:
+        return []
+    lines = [Text(), *_wrap(f"{shares.describe_pool(name, pool.capacity)} is full", width, "bold")]
+    if pool.holders:
+        lines += _wrap(f"held by {shares.listed(pool.holders)}", width, "", _INDENT)
+    return lines + _wrap(f"in line: {', '.join(pool.queue)}", width, "yellow", _INDENT)
 
 
 def _reason(state: ModelStatus | GroupStatus) -> str:
@@ -134,8 +150,8 @@ class _Table:
         price = {_PRICE: "   $/h"} if any(report.model_cost(name) is not None for name in models) else {}
         labels = [len("model"), *(len(_label(name, model)) for name, model in models.items())]
         usual = max(length for length in labels if length <= _LONGEST_NAME)
-        is_any_blocked = any(group.blocked for model in models.values() for group in model.groups.values())
-        keys = [key for key in _TITLES if key != "blocked" or is_any_blocked]
+        figures = [group for model in models.values() for group in model.groups.values()]
+        keys = [key for key in _TITLES if key not in _SELDOM or any(getattr(one, key) for one in figures)]
         for length in (0, 1):
             titles = {key: _TITLES[key][length] for key in keys} | price
             room = width - group_width - len(_GAP) - sum(len(_GAP + title) for title in titles.values())

@@ -12,6 +12,7 @@ _GROUP_METRICS = (
     ("daskstack_demand_workers", "gauge", "Workers that the group's work calls for.", "demand"),
     ("daskstack_wanted_workers", "gauge", "Workers that the group should have.", "wanted"),
     ("daskstack_starting_workers", "gauge", "Workers that have yet to join.", "starting"),
+    ("daskstack_queued_workers", "gauge", "Workers that wait for room in their pool.", "queued"),
     ("daskstack_running_workers", "gauge", "Workers that take work.", "running"),
     ("daskstack_blocked_workers", "gauge", "Workers that have joined and cannot take work.", "blocked"),
     ("daskstack_draining_workers", "gauge", "Workers that are being drained.", "draining"),

@@ -5,16 +5,20 @@ import logging
 import secrets
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import replace
 
 from daskstack.controller.changes import Changes
 from daskstack.controller.generations import OWN, Candidate, is_half_deployed, is_old_client, is_outdated
 from daskstack.controller.memories import Memories
 from daskstack.controller.platform import Platform
 from daskstack.controller.reconciler import Reconciler
+from daskstack.controller.sharing.shares import Shares
+from daskstack.controller.sharing.tenants import Tenant
 from daskstack.controller.status import generation_status, joint_status, model_status
 from daskstack.protocol.client_controller import Fate, Wake
 from daskstack.protocol.reports import STOPPED, SUPERSEDED, ModelStatus
-from daskstack.protocol.units import Declaration, Ending, UnitKind, scheduler_unit
+from daskstack.protocol.units import Declaration, Ending, UnitKind, scheduler_unit, worker_units
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +28,8 @@ _ENDINGS_KEPT = 32
 
 
 class Model:
-    def __init__(self, name: str, platform: Platform, memories: Memories) -> None:
-        self.name, self._platform, self._memories = name, platform, memories
+    def __init__(self, name: str, platform: Platform, memories: Memories, shares: Shares) -> None:
+        self.name, self._platform, self._memories, self._shares = name, platform, memories, shares
         self.generations: dict[str, Reconciler] = {}
         self.changes = Changes()
         # The generation whose units are being made, and which must not be judged by those that it has.
@@ -56,7 +60,9 @@ class Model:
         for name in self.generations.keys() - names:
             self.generations.pop(name).close()
         for name in names - self.generations.keys():
-            self.generations[name] = Reconciler(self.name, name, self._platform, self._memories, self._review)
+            self.generations[name] = Reconciler(
+                self.name, name, self._platform, self._memories, self._shares, self._review
+            )
         if is_half_deployed(self._platform.templates(self.name)):
             self._half_deployed_since = self._half_deployed_since or time.monotonic()
         else:
@@ -94,6 +100,18 @@ class Model:
             )
             found += [] if name == self.copying else [candidate]
         return found
+
+    def tenants(self, generation: Reconciler) -> Iterator[Tenant]:
+        demand = generation.attention.demand if generation.report and not generation.is_ending else None
+        for unit, shape in worker_units(generation.units):
+            if not (demand or unit.replicas or unit.instances):
+                continue
+            if generation.outdated_since is not None:
+                # An old version keeps its own settings, but the pool is the one that is declared now.
+                latest = (one.declaration.shape for one in self._platform.templates(self.name))
+                same = next((one for one in latest if one and one.pool == shape.pool), shape)
+                shape = replace(shape, capacity=same.capacity, share=same.share)
+            yield Tenant.of(unit, shape, demand)
 
     async def add_generation(self) -> str:
         self.copying = name = secrets.token_hex(2)
@@ -163,3 +181,4 @@ class Model:
             elif generation.is_unused(now) or (left is not None and left <= 0):
                 self.end(generation, SUPERSEDED)
         self.changes.announce()
+        self._shares.on_change()

@@ -76,3 +76,8 @@ class Limits:
 
     async def pace(self, account: Account) -> None:
         await asyncio.sleep(self.delay(account, time.monotonic()))
+
+
+def rest_after_review(seconds: float) -> float:
+    """So that sharing the pools takes a twentieth of the controller's time at most."""
+    return min(max(20 * seconds, 0.02), 2)

@@ -12,6 +12,7 @@ from daskstack.controller.memories import Memories
 from daskstack.controller.platform import Platform
 from daskstack.controller.replicas import SETTLE_SECONDS, Attention, sizes
 from daskstack.controller.scheduler_health import SILENT_AFTER_SECONDS, SchedulerHealth
+from daskstack.controller.sharing.shares import Shares
 from daskstack.loops import Backoff, supervise
 from daskstack.protocol.channel import Channel
 from daskstack.protocol.client_controller import Wake
@@ -29,7 +30,13 @@ _IDLE_PING_TICKS = 30
 
 class Reconciler:
     def __init__(
-        self, model: str, name: str, platform: Platform, memories: Memories, on_change: Callable[[], None]
+        self,
+        model: str,
+        name: str,
+        platform: Platform,
+        memories: Memories,
+        shares: Shares,
+        on_change: Callable[[], None],
     ) -> None:
         self.model, self.name, self._on_change = model, name, on_change
         # The open wakes of jobs. Those of callers that run no task only keep the scheduler awake.
@@ -40,7 +47,7 @@ class Reconciler:
         self.attention = Attention(absent_since=time.monotonic())
         # Kept when the scheduler goes, for the next one.
         self.scale_requests: list[ScaleRequest] = []
-        self._platform, self._memories = platform, memories
+        self._platform, self._memories, self._shares = platform, memories, shares
         # When a wake found the scheduler asleep, and the first step that its start has waited for.
         self._woken_at: float | None = None
         self._wake_step: Step = "process"
@@ -204,7 +211,7 @@ class Reconciler:
 
     async def _apply(self) -> None:
         units = self.units
-        wanted = sizes(units, self.attention, time.monotonic())
+        wanted = sizes(units, self.attention, time.monotonic(), self._shares.most_replicas(units))
         if self.is_ending:
             wanted = {unit.name: 0 for unit in units}
         changes = [self._change(unit, wanted.get(unit.name, unit.replicas)) for unit in units]

@@ -1,6 +1,7 @@
 """How large each of a model's units should be. Pure."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from daskstack.protocol.scheduler_controller import Demand
@@ -36,8 +37,13 @@ def should_be_awake(scheduler: Unit, shapes: list[Shape], attention: Attention, 
     return not attention.demand.idle or now - attention.last_wake < SETTLE_SECONDS
 
 
-def sizes(units: list[Unit], attention: Attention, now: float) -> dict[str, int]:
-    """The replicas for each unit, by name. No scheduler gets more than a group's `max` plus one."""
+def sizes(
+    units: list[Unit], attention: Attention, now: float, ceilings: Mapping[str, float] | None = None
+) -> dict[str, int]:
+    """The replicas for each unit, by name. No scheduler gets more than a group's `max` plus one.
+
+    A unit grows no further than its ceiling. Only its scheduler shrinks it, since only that can drain.
+    """
     groups, scheduler = worker_units(units), scheduler_unit(units)
     if scheduler is None:
         return {}
@@ -48,6 +54,7 @@ def sizes(units: list[Unit], attention: Attention, now: float) -> dict[str, int]
     wanted = {scheduler.name: 1}
     for unit, shape in groups:
         count = 0 if abandoned else asked.get(shape.name, unit.replicas)
+        count = int(min(count, max((ceilings or {}).get(unit.name, count), unit.replicas)))
         surge = attention.demand is not None and shape.name in attention.demand.surge
         wanted[unit.name] = max(shape.min, min(count, shape.max + surge))
     return wanted

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from daskstack.controller import metrics, wakes
+from daskstack.controller.changes import Changes
 from daskstack.controller.memories import Memories
 from daskstack.controller.model import Model
 from daskstack.controller.platform import Platform
@@ -21,9 +22,11 @@ from daskstack.controller.rate_limits import (
     Account,
     Limits,
     TooManyConnectionsError,
+    rest_after_review,
     rest_after_supply,
 )
 from daskstack.controller.reconciler import Reconciler
+from daskstack.controller.sharing.shares import Shares
 from daskstack.loops import first_to_end, supervise
 from daskstack.protocol.channel import CONNECT_SECONDS, Channel, TooLongError
 from daskstack.protocol.client_controller import (
@@ -57,6 +60,8 @@ class ControllerServer:
         self._platform = platform
         self._models: dict[str, Model] = {}
         self._limits, self._memories, self.pools = Limits(), Memories(), Pools()
+        self._tenants_changed = Changes()
+        self._shares = Shares(self._tenants_changed.announce)
         self._metrics_port = 0
         self._connections: set[asyncio.Task[None]] = set()
         platform.on_change = self._model_changed
@@ -82,6 +87,7 @@ class ControllerServer:
         loops = [
             supervise("The platform's watch", self._platform.watch),
             supervise("The controller's clock", self._tick),
+            supervise("The sharing of pools", self._share),
             supervise("The storing of what was measured", lambda: self._memories.keep_saving(self._platform)),
             follow_certificate(tls_folder, [context]),
         ]
@@ -114,20 +120,34 @@ class ControllerServer:
     def _model_changed(self, name: str) -> None:
         if self._platform.units(name):
             if name not in self._models:
-                self._models[name] = Model(name, self._platform, self._memories)
+                self._models[name] = Model(name, self._platform, self._memories, self._shares)
             self._models[name].units_changed()
         elif name in self._models:
             self._models.pop(name).close()
             self._memories.forget(name)
+            self._tenants_changed.announce()
 
     async def _tick(self) -> NoReturn:
         while True:
             began = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
-            units = (unit for name in self._models for unit in self._platform.units(name) if unit.instances)
-            self.pools.observe(units, time.monotonic())
+            self.pools.observe((unit for unit in self.units() if unit.instances), time.monotonic())
             for model in self._models.values():
                 model.tick(time.monotonic() - began)
+
+    async def _share(self) -> None:
+        async for _ in self._tenants_changed.follow():
+            began = time.monotonic()
+            tenants = [
+                (tenant, generation)
+                for model in self._models.values()
+                for generation in model.generations.values()
+                for tenant in model.tenants(generation)
+            ]
+            changed = self._shares.review((tenant for tenant, _ in tenants), began)
+            for generation in {generation for tenant, generation in tenants if tenant.name in changed}:
+                generation.changes.announce()
+            await asyncio.sleep(rest_after_review(time.monotonic() - began))
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(self._converse(reader, writer))
@@ -217,7 +237,7 @@ class ControllerServer:
         for name, model in models.items():
             if version == 1 and model.state == "unresponsive":
                 models[name] = replace(model, state="waking")
-        await channel.send(StatusReport(models, self._metrics_port))
+        await channel.send(StatusReport(models, self._metrics_port, self._shares.status))
 
     async def _tell_progress(self, channel: Channel, model: Model, wake: Wake) -> None:
         told = None
@@ -242,6 +262,7 @@ class ControllerServer:
                 model.update_timeout(generation),
                 self._memories.recall(model.name),
                 self.pools.states(units),
+                self._shares.allowances(units),
             )
             if supply != told:
                 await channel.send(supply)

@@ -11,6 +11,7 @@ from daskstack.protocol.client_controller import StatusReport
 from daskstack.protocol.messages import to_data
 from daskstack.protocol.outputs import Outputs
 from daskstack.protocol.reports import ModelStatus
+from daskstack.protocol.shares import PoolStatus
 from daskstack.runtime.scheduler_endings import describe
 
 # Dollars an hour for one instance, by model and group. A scheduler's group is None.
@@ -27,6 +28,7 @@ class StackStatus:
     warnings: list[str] = field(default_factory=list)
     prices: Prices = field(default_factory=dict)
     metrics_port: int = 0
+    pools: dict[str, PoolStatus] = field(default_factory=dict)
 
     @classmethod
     def of(cls, outputs: Outputs, report: StatusReport, prices: Prices) -> "StackStatus":
@@ -35,7 +37,9 @@ class StackStatus:
             warnings.append(
                 f"The certificates expire in {days:.0f} days. `daskstack up {outputs.env}` renews them."
             )
-        return cls(outputs.env, outputs.target, report.models, warnings, prices, report.metrics_port)
+        return cls(
+            outputs.env, outputs.target, report.models, warnings, prices, report.metrics_port, report.pools
+        )
 
     def group_cost(self, model: str, group: str) -> float | None:
         """In dollars an hour. None where the price is unknown."""
@@ -70,7 +74,7 @@ class StackStatus:
             if (cost := self.model_cost(name)) is not None:
                 model["usd_per_hour"] = cost
         about = {"env": self.env, "target": self.target, "warnings": self.warnings}
-        return {**about, "models": models, "metrics_port": self.metrics_port}
+        return {**about, "models": models, "pools": to_data(self.pools), "metrics_port": self.metrics_port}
 
 
 def prices_of(outputs: Outputs) -> Prices:

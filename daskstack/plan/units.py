@@ -2,9 +2,10 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+from daskstack.plan.capacity import capacity_of
 from daskstack.plan.gke.nodes import Size, sized
 from daskstack.plan.gke.pools import PoolPlan
 from daskstack.plan.kubernetes.names import label_value, object_name
@@ -201,7 +202,12 @@ class StackPlan:
             gpus=group.gpus,
             env=self.env,
             model=model_name,
-            shape=_shape(group_name, group, default=default, adds_nodes=self.spec.target == "gke"),
+            shape=replace(
+                _shape(group_name, group, default=default),
+                adds_nodes=self.spec.target == "gke",
+                capacity=self._capacities.get(group.pool or "", {}),
+                share=model.share,
+            ),
             cuda=group.cuda if group.worker == "cuda" else None,
             template=group.pod_template,
             disk=group.disk,
@@ -223,6 +229,10 @@ class StackPlan:
         found = {name: on_found_pool(name, pool) for name, pool in self.spec.pools.items()}
         return found | {name: on_own_pool(pool) for name, pool in self.pools.items()}
 
+    @functools.cached_property
+    def _capacities(self) -> dict[str, dict[str, float]]:
+        return {name: capacity_of(pool, self.pools.get(name)) for name, pool in self.spec.all_pools().items()}
+
     def _as_model(self, name: str, model: ModelSpec, settings: PodSettings) -> PodSettings:
         account = self.account(name, model)
         return settings.model_copy(update={"service_account": account}) if account else settings
@@ -236,7 +246,7 @@ def qualified(env: str, name: str) -> str:
     return env if name == env else f"{env}-{name}"
 
 
-def _shape(name: str, group: GroupSpec, *, default: bool, adds_nodes: bool) -> Shape:
+def _shape(name: str, group: GroupSpec, *, default: bool) -> Shape:
     gpus = {"GPU": float(group.gpus)} if group.gpus else {}
     resources = {"MEMORY": float(group.memory), **gpus, **group.resources}
     # Dask balances work by threads, so a GPU worker gets one per GPU.
@@ -259,5 +269,4 @@ def _shape(name: str, group: GroupSpec, *, default: bool, adds_nodes: bool) -> S
         fallback=group.fallback,
         disk=group.disk or (group.pod_template.disk_limit if group.pod_template else None),
         pool=group.pool or "",
-        adds_nodes=adds_nodes,
     )

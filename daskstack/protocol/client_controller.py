@@ -5,6 +5,7 @@ from typing import Literal
 
 from daskstack.protocol.messages import Message
 from daskstack.protocol.reports import ModelStatus
+from daskstack.protocol.shares import PoolStatus
 from daskstack.protocol.units import Ending, Step
 
 NO_SUCH_MODEL = "no such model"
@@ -21,6 +22,7 @@ class StatusReport(Message):
     OP = "status-report"
     models: dict[str, ModelStatus]
     metrics_port: int = 0
+    pools: dict[str, PoolStatus] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class GroupReport:
     drains: int = 0
     # Joined, but unable to take a task, as when paused for memory. `reason` says why.
     blocked: int = 0
+    # Needed, but waiting for room in the group's pool.
+    queued: int = 0
 
 
 @dataclass(frozen=True)

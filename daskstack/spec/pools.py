@@ -1,5 +1,7 @@
 """Node pools."""
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -8,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from daskstack.spec.base import Conflict, Section
 from daskstack.spec.gke import Dollars, Zone
 from daskstack.spec.pod_settings import Toleration
-from daskstack.spec.quantities import GIB, parse_bytes
+from daskstack.spec.quantities import GIB, parse_bytes, parse_cores
 from daskstack.spec.values import Cores, Count, LabelKey, LabelValue, Memory, PositiveCount, matching
 
 # The on-demand pool that every GKE stack has, for schedulers and the controller.
@@ -64,12 +66,21 @@ class MachineShape(Room):
     arch: Literal["amd64", "arm64"] | None = None
 
 
+class Capacity(Section):
+    """What all of a pool's workers may take together. That can be more than any one machine has."""
+
+    gpus: PositiveCount | None = None
+    cpu: Annotated[float, BeforeValidator(functools.partial(parse_cores, most=math.inf))] | None = None
+    memory: Annotated[int, Field(ge=1), BeforeValidator(parse_bytes)] | None = None
+
+
 class PoolSpec(Section):
     """A node pool. On `kubernetes` it exists already, and is found by its name or by `node_selector`."""
 
     machine: Annotated[str, _word("a machine type. Write it like n2-standard-8")] | None = None
     min_nodes: Count = 0
     max_nodes: PositiveCount = 10
+    capacity: Capacity = Capacity.model_construct()
     spot: bool = False
     zones: list[Zone] = []
     gpu: GpuSpec = GpuSpec.model_construct()

@@ -75,7 +75,7 @@ def parse_disk(value: object) -> int:
     return size
 
 
-def parse_cores(value: object) -> float:
+def parse_cores(value: object, most: float = _MOST_CORES) -> float:
     """Read `2`, `1.5` or `500m` as a number of cores."""
     expected = "a number of cores. Write it like 2, 1.5 or 500m"
     number, unit = _split(value, expected)
@@ -84,7 +84,7 @@ def parse_cores(value: object) -> float:
     millicores = number if unit else number * 1000
     if millicores < 1:
         raise ValueError(f"{value} is no CPU at all. Ask for 1m or more.")
-    if millicores > _MOST_CORES * 1000:
+    if millicores > most * 1000:
         raise ValueError(f"{value} is more cores than any machine has. For thousandths, write {number}m.")
     return round(millicores) / 1000
 

@@ -87,6 +87,18 @@ def _amount(value: object) -> float:
     return amount
 
 
+def _share(value: object) -> float:
+    text = as_text(value)
+    if (
+        not re.fullmatch(r"\+?([0-9]{1,4}(\.[0-9]*)?|\.[0-9]+)", text.strip())
+        or not 0.01 <= float(text) <= 1000
+    ):
+        raise ValueError(
+            f"{text!r:.60} is not a weight from 0.01 to 1000. Write 2 for twice the usual share."
+        )
+    return float(text)
+
+
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _DNS_NAME = rf"(?=.{{1,253}}$){_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -116,6 +128,7 @@ ResourceName = Annotated[
     str, BeforeValidator(matching(r"[A-Za-z][-\w./]*", "a resource's name. Use letters, digits, '-' or '_'"))
 ]
 Amount = Annotated[float, BeforeValidator(_amount)]
+Share = Annotated[float, BeforeValidator(_share)]
 Count = Annotated[
     int,
     Field(ge=0, le=100_000),

@@ -26,6 +26,7 @@ from daskstack.spec.values import (
     PositiveCount,
     ResourceName,
     Seconds,
+    Share,
     matching,
 )
 
@@ -155,6 +156,7 @@ class ModelSpec(PodSettings):
     buckets: Buckets = Buckets.model_construct()
     google_service_account: AccountEmail | None = None
     update_timeout: Seconds = 24 * 3600
+    share: Share = 1
 
     @property
     def uses_google(self) -> bool:

@@ -15,6 +15,7 @@ from daskstack.controller.generations import MOST_GENERATIONS, OWN, Candidate, c
 from daskstack.controller.memories import Memories
 from daskstack.controller.model import Model
 from daskstack.controller.platform import Platform, Template, copied, copy_name, in_force
+from daskstack.controller.sharing.shares import Shares
 from daskstack.protocol.client_controller import Fate, Wake
 from daskstack.protocol.reports import SUPERSEDED, SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand
@@ -94,7 +95,7 @@ class Instant(Platform):
     def __init__(self):
         super().__init__()
         self.declared, self.running, self.refusal = {}, {}, None
-        self.model = Model("model", self, Memories())
+        self.model = Model("model", self, Memories(), Shares())
         self.up("1")
 
     def up(self, revision, *names, update_timeout=math.inf):

@@ -18,6 +18,7 @@ from daskstack.agent.instances.handover import Handover
 from daskstack.agent.instances.record import EMPTYING, InstanceRecord, State
 from daskstack.agent.instances.registry import Registry
 from daskstack.agent.instances.scale_down import (
+    LONG_SECONDS,
     Candidate,
     ScaleDown,
     cheaper_group_for_results,
@@ -64,21 +65,28 @@ class DrainManager:
         serving = {record.name: record for record in self._registry.serving(shape.name)}
         if len(serving) <= target:
             return ScaleDown()
-        pinned = {*pinned, *scheduler_ops.shuffling_workers(self._scheduler)}
-        copied = self._copied_bytes(shape.name)
-        candidates = {name: self._candidate(record, pinned, copied) for name, record in serving.items()}
-        elsewhere = sum(map(self._room_in, cheaper_groups(shape, self._registry.shapes)))
-        under_way = self.bytes_to_move(shape.name, *EMPTYING)
-        surplus, shared = len(serving) - target, self._registry.pool(shape).shared_nodes
-        outcome = choose_to_drain(shape, candidates.values(), surplus, elsewhere - under_way, shared)
+        candidates, outcome = self._choose(shape, len(serving) - target, pinned)
+        shared = self._registry.pool(shape).shared_nodes
         if keeps_paid:
             outcome = sparing_paid(outcome, candidates.values(), shared)
         if outcome.to_drain:
             logger.info("Draining as surplus: %s", ", ".join(outcome.to_drain))
         for name in outcome.to_drain:
-            self.begin(serving[name], State.DRAINING)
-            serving[name].stranded_bytes = candidates[name].unique_bytes
+            self._drain(serving[name], candidates[name])
         return outcome
+
+    def hasten(self, shape: Shape, pinned: Collection[str]) -> None:
+        """While another model waits, a drain that a long task holds up moves to a quicker instance."""
+        draining = self._registry.records(shape.name, State.DRAINING)
+        slowest = max(draining, key=lambda record: record.seconds_left, default=None)
+        if slowest is None or slowest.seconds_left <= LONG_SECONDS:
+            return
+        candidates, outcome = self._choose(shape, 1, pinned)
+        for record in self._registry.serving(shape.name):
+            if record.name in outcome.to_drain and 2 * record.seconds_left < slowest.seconds_left:
+                logger.info("Draining %s in place of %s, which runs a long task", record.name, slowest.name)
+                self.begin(slowest, State.RESUMING)
+                self._drain(record, candidates[record.name])
 
     def bytes_to_move(self, group: str, *states: State) -> int:
         return sum(record.stranded_bytes for record in self._registry.records(group, *states))
@@ -158,6 +166,20 @@ class DrainManager:
                 self._has_drains.clear()
                 self._handover = Handover(self._scheduler, self._registry)
             await asyncio.sleep(max(_POLL_SECONDS, _REST_FACTOR * spent))
+
+    def _choose(
+        self, shape: Shape, surplus: int, pinned: Collection[str]
+    ) -> tuple[dict[str, Candidate], ScaleDown]:
+        pinned = {*pinned, *scheduler_ops.shuffling_workers(self._scheduler)}
+        copied, serving = self._copied_bytes(shape.name), self._registry.serving(shape.name)
+        candidates = {record.name: self._candidate(record, pinned, copied) for record in serving}
+        elsewhere = sum(map(self._room_in, cheaper_groups(shape, self._registry.shapes)))
+        under_way, shared = self.bytes_to_move(shape.name, *EMPTYING), self._registry.pool(shape).shared_nodes
+        return candidates, choose_to_drain(shape, candidates.values(), surplus, elsewhere - under_way, shared)
+
+    def _drain(self, record: InstanceRecord, candidate: Candidate) -> None:
+        self.begin(record, State.DRAINING)
+        record.stranded_bytes = candidate.unique_bytes
 
     def _round(self) -> Iterator[None]:
         yield from self._handover.settle()
@@ -262,6 +284,7 @@ class DrainManager:
             unique_bytes=max(unique, int(holds_results)),
             blocked_reason=blocked_reason,
             node=record.pod.node if record.pod else "",
+            seconds_left=record.seconds_left,
         )
 
     def _room_in(self, group: str) -> int:

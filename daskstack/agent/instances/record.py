@@ -74,3 +74,9 @@ class InstanceRecord:
     def is_running_tasks(self) -> bool:
         """Tasks that somebody wants, and that will end without waiting for others."""
         return any(len(worker.processing) > len(worker.long_running) for worker in self.workers)
+
+    @property
+    def seconds_left(self) -> float:
+        """Until its running tasks are likely to have ended. One that is overdue by t needs t more."""
+        running = (one for worker in self.workers for one in worker.executing.items())
+        return max((abs(max(task.prefix.duration_average, 0) - age) for task, age in running), default=0)

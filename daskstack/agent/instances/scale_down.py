@@ -10,6 +10,9 @@ from dask.utils import format_bytes
 from daskstack.agent.scaling.demand import MEMORY_TARGET
 from daskstack.protocol.units import Shape
 
+# A drain that must wait longer for a task is better done on another instance.
+LONG_SECONDS = 5
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -24,6 +27,8 @@ class Candidate:
     blocked_reason: str | None = None
     # Empty on `local`.
     node: str = ""
+    # Until its running tasks are likely to have ended.
+    seconds_left: float = 0
 
 
 @dataclass
@@ -114,6 +119,14 @@ def _best_to_lose(candidates: Collection[Candidate], shared_nodes: Collection[st
     def cost(one: Candidate) -> tuple[object, ...]:
         is_kept = one.node in staying
         node = () if is_kept else (instances[one.node], unique_bytes[one.node], one.node)
-        return one.blocked_reason is not None, one.tasks, is_kept, node, one.unique_bytes, one.name
+        return (
+            one.blocked_reason is not None,
+            max(one.seconds_left, LONG_SECONDS),
+            one.tasks,
+            is_kept,
+            node,
+            one.unique_bytes,
+            one.name,
+        )
 
     return sorted(candidates, key=cost)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from distributed import Scheduler
 
@@ -18,7 +19,7 @@ from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.group_state import GroupState
 from daskstack.agent.scaling.need_reader import NeedReader
 from daskstack.agent.scaling.scale_requests import ScaleRequests
-from daskstack.agent.scaling.starts import Starts, StartTimes
+from daskstack.agent.scaling.starts import ASSUMED_SECONDS, Starts, StartTimes
 from daskstack.agent.scaling.target import within_model_limit
 from daskstack.agent.scaling.task_load import LoadReader, ReadyWork
 from daskstack.agent.scaling.wait_reader import WaitReader
@@ -27,10 +28,13 @@ from daskstack.agent.scaling.waiting_work import WaitingWork
 from daskstack.protocol.constants import MOST_WORKERS
 from daskstack.protocol.memory import usual
 from daskstack.protocol.reports import GroupReport
-from daskstack.protocol.shares import Claim
-from daskstack.protocol.units import Shape
+from daskstack.protocol.shares import Claim, describe_pool
+from daskstack.protocol.units import Shape, how_many_fit
 
 logger = logging.getLogger("distributed.daskstack")
+
+# A worker counts as idle only after this, or a job would lose it between two of its tasks.
+YIELD_SECONDS = 2
 
 
 class Autoscaler:
@@ -95,19 +99,23 @@ class Autoscaler:
             return f"A model may have {MOST_WORKERS:,} Dask workers in all its groups."
         if (ceiling := self.ceiling(group)) < count:
             return f"The group {group!r} is held at {ceiling} workers at most. Scale it up first."
+        shape = self._groups[group].wait.shape
+        if (most := how_many_fit(shape.requests, shape.capacity)) < count:
+            pool = describe_pool(shape.pool, shape.capacity)
+            return f"At most {most:g} workers of the group {group!r} fit in {pool}. Ask for fewer."
         return self._groups[group].wait.shortfall
 
     def pod_choices(self) -> dict[str, PodChoice]:
         choices = {}
         for name, state in self._groups.items():
-            replicas = state.wait.target + state.wait.impaired.count
+            replicas = state.wait.target + state.wait.impaired.count + state.wait.queue.trial
             choices[name] = choose_pods(replicas, self._registry.records(name))
             is_beyond_max = choices[name].replicas > state.wait.shape.max
             state.is_surging = is_beyond_max and (state.is_surging or replicas > state.wanted)
         return choices
 
     def claims(self) -> dict[str, Claim]:
-        return {name: Claim(state.wanted, state.need) for name, state in self._groups.items()}
+        return {name: self._claim(name, state) for name, state in self._groups.items()}
 
     def surging(self) -> frozenset[str]:
         """As of the latest `pod_choices`."""
@@ -128,6 +136,20 @@ class Autoscaler:
             start_seconds=state.outlook.usual_seconds,
             drains=self._drains.completed[group],
             blocked=blocked,
+            queued=state.wait.queue.workers,
+        )
+
+    def _claim(self, group: str, state: GroupState) -> Claim:
+        wait, starts = state.wait, self.start_times.of(state.wait.shape)
+        asked = wait.target + wait.impaired.count + wait.queue.workers
+        need = asked if wait.needs_successor else state.claimed
+        return Claim(
+            wanted=max(state.wanted, need),
+            need=need,
+            awaited=self._reservations.awaited(group),
+            reserved=self._reservations.held(group),
+            delay=wait.queue.delay,
+            start_seconds=usual(starts, "image") or usual(starts, "process") or ASSUMED_SECONDS["process"],
         )
 
     def _follow_shapes(self, now: float) -> None:
@@ -150,18 +172,25 @@ class Autoscaler:
         others = (one for one in self._groups.values() if one is not state)
         taken = sum(one.wanted * one.wait.shape.processes for one in others)
         state.bounds = within_model_limit(state.bounds, shape, taken)
-        wanted = state.target.update(state.need, state.bounds, shape.idle_timeout, now)
-        wanted = max(wanted, min(self._workers_for_results(shape), state.bounds.ceiling))
+        bounds, allowance = state.bounds, self._registry.allowances.get(shape.name)
+        busy = state.busy.update(state.need, bounds, min(shape.idle_timeout, YIELD_SECONDS), now)
+        state.claimed = max(busy, min(self._workers_for_results(shape), bounds.ceiling))
+        if allowance:
+            bounds = replace(bounds, ceiling=min(bounds.ceiling, max(allowance.ceiling, busy)))
+        wanted = max(state.target.update(state.need, bounds, shape.idle_timeout, now), state.claimed)
         if wanted != state.wanted:
             allowed = f"{state.bounds.floor} to {state.bounds.ceiling} allowed"
             why = f"{state.need} needed for {ready.tasks} ready tasks, {allowed}"
             logger.info("%s: %d -> %d workers (%s)", shape.name, state.wanted, wanted, why)
         state.wanted = wanted
+        target = min(wanted, allowance.ceiling) if allowance else wanted
         # Without the controller nobody would delete a drained pod, so it may as well go on serving.
-        target = max(wanted, len(self._registry.joined(shape.name))) if controller_is_away else wanted
-        keeps_paid = self._keeps_paid(shape, state, now)
+        target = max(target, len(self._registry.joined(shape.name))) if controller_is_away else target
+        keeps_paid = self._keeps_paid(shape, state, now) and not allowance
         pinned = {*work.pinned, *self._reservations.addresses}
         state.scale_down = self._drains.resize(shape, target, pinned, keeps_paid=keeps_paid)
+        if allowance and allowance.waiters:
+            self._drains.hasten(shape, pinned)
         state.wait = self._waits.read(
             shape,
             state,

@@ -34,6 +34,8 @@ class GroupState:
     starts: Starts
     outlook: Outlook = field(default_factory=lambda: Outlook(0, 0))
     target: Target = field(default_factory=Target)
+    # The same without the idle timeout: what it does not give up for another model.
+    busy: Target = field(default_factory=Target)
     shortage: Shortage = field(default_factory=Shortage)
     narrator: Narrator = field(default_factory=Narrator)
     bounds: Bounds = field(default_factory=lambda: Bounds(0, 0))
@@ -41,6 +43,9 @@ class GroupState:
     # The workers that the work calls for, and those wanted once the bounds and the idle timeout apply.
     need: int = 0
     wanted: int = 0
+    # Those of `wanted` that are not merely idle, and since when the pool has lacked room for some.
+    claimed: int = 0
+    queued_since: float = math.inf
     # When a task last ended, or no worker had one that had not started.
     progressed_at: float = math.inf
     # Since when tasks have waited while the group ran nothing, and was impaired or held at zero.

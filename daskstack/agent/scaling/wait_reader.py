@@ -1,13 +1,17 @@
 """Reads a group's instances and tasks into its `Wait`."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from distributed import Scheduler
 
 from daskstack.agent.dask_internals import scheduler_ops
 from daskstack.agent.instances.record import IMPAIRED, InstanceRecord, State
 from daskstack.agent.instances.registry import Registry
+from daskstack.agent.instances.scale_down import cheaper_group_for_results
 from daskstack.agent.scaling.group_state import GroupState
+from daskstack.agent.scaling.pool_queue import Queue
 from daskstack.agent.scaling.task_load import ReadyWork
 from daskstack.agent.scaling.wait_reasons import Impaired, Wait
 from daskstack.protocol.units import Shape
@@ -30,7 +34,10 @@ class WaitReader:
         """Also advances the group's timers. `has_progressed` is whether a task has ended since last time."""
         registry, ready, unplaced = self._registry, work.loads[shape.name], work.unplaced[shape.name]
         serving, impaired = len(registry.serving(shape.name)), registry.records(shape.name, *IMPAIRED)
-        size = self._size(shape, state, serving, len(impaired))
+        asked = self._size(shape, state, serving, len(impaired))
+        allowance = registry.allowances.get(shape.name)
+        size = min(asked, allowance.ceiling) if allowance else asked
+        queue = self._queue(shape, state, (asked if asked > state.wanted else state.claimed) - size, now)
         waited = state.shortage.update(size, serving + len(impaired), now)
 
         workers = registry.workers[shape.name]
@@ -40,7 +47,7 @@ class WaitReader:
 
         is_working = any(record.is_running_tasks for record in impaired)
         # A restart does not reset this, or a worker that pauses as soon as it starts would be tried for ever.
-        if not tasks or is_working or has_progressed:
+        if not tasks or is_working or has_progressed or queue.is_behind_others:
             state.stuck_since = None
         elif state.stuck_since is None and (impaired or not state.bounds.ceiling):
             state.stuck_since = now
@@ -52,6 +59,8 @@ class WaitReader:
             is_capped=state.bounds.is_capped,
             tasks=tasks,
             seconds=waited,
+            queue=queue,
+            needs_successor=asked > state.wanted,
             usual_seconds=state.outlook.usual_seconds,
             trouble=registry.trouble(shape.name),
             controller_is_away=controller_is_away,
@@ -61,6 +70,22 @@ class WaitReader:
             # Workers say what they run only with their heartbeats.
             is_held_up=now - state.progressed_at >= 2 * scheduler_ops.heartbeat_seconds(self._scheduler),
         )
+
+    def _queue(self, shape: Shape, state: GroupState, lacking: int, now: float) -> Queue:
+        registry, kept = self._registry, state.scale_down
+        state.queued_since = min(state.queued_since, now) if lacking > 0 else math.inf
+        if (allowance := registry.allowances.get(shape.name)) is None:
+            return Queue()
+        queue = Queue(shape.pool, allowance, max(lacking, 0), max(now - state.queued_since, 0))
+        if len(registry.joined(shape.name)) <= allowance.ceiling:
+            return queue
+        if kept.unmovable_bytes:
+            heir = cheaper_group_for_results(shape, kept.unmovable_bytes, registry.shapes)
+            return replace(queue, delay="results", kept="" if heir else kept.reason or "")
+        if kept.reason or registry.records(shape.name, *IMPAIRED):
+            return replace(queue, delay="pinned", kept=kept.reason or "")
+        is_working = any(record.is_running_tasks for record in registry.records(shape.name, State.DRAINING))
+        return replace(queue, delay="task" if is_working else None)
 
     def _size(self, shape: Shape, state: GroupState, serving: int, impaired: int) -> int:
         """The instances wanted, with one more for results that have nowhere else to go."""

@@ -1,7 +1,8 @@
 """What to tell users whose work waits for a group, and when to give up. Pure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from daskstack.agent.scaling.pool_queue import Queue
 from daskstack.protocol.constants import MOST_WORKERS
 from daskstack.protocol.progress import STEP_WORDS, Progress, describe_step, headcount
 from daskstack.protocol.units import NO_NODE_COMING, UNSCHEDULABLE, Shape, Trouble, step_of
@@ -48,6 +49,9 @@ class Wait:
     is_capped: bool = False
     # How long a start like that of the longest missing worker takes. 0 until one has been measured.
     usual_seconds: float = 0
+    queue: Queue = field(default_factory=Queue)
+    # Whether it asks for one more instance than is wanted, for the results of one that must restart.
+    needs_successor: bool = False
 
     @property
     def reason(self) -> str | None:
@@ -71,7 +75,7 @@ class Wait:
         return self.trouble.reason == UNSCHEDULABLE and self.shape.adds_nodes and not self.is_stalled
 
     def _reason(self, seconds: float | None) -> str | None:
-        why_missing = self._why_missing(seconds)
+        why_missing = self._why_missing(seconds) or self.queue.reason(is_timed=seconds is not None)
         if self.tasks and not self.ceiling and not self.serving and not self.impaired.count:
             return "held at 0 workers by scale() or adapt(); raise that to run its tasks"
         if not self.impaired.count:
@@ -84,7 +88,9 @@ class Wait:
     @property
     def is_only_busy(self) -> bool:
         """Whether nothing is amiss, and tasks wait their turn."""
-        return self._why_busy is not None and self.reason == self._why_busy
+        is_served = self.serving >= max(self.target, 1) and not self.impaired.count and not self.queue.kept
+        is_in_line = is_served and bool(self.tasks and self.queue.workers)
+        return is_in_line or (self._why_busy is not None and self.reason == self._why_busy)
 
     @property
     def is_at_max(self) -> bool:
@@ -93,6 +99,9 @@ class Wait:
     @property
     def is_stalled(self) -> bool:
         """Whether another group should take the work meanwhile."""
+        if self.queue.workers and self.serving >= self.target:
+            is_all_ours = self.serving > 0 and not self.queue.is_behind_others
+            return is_all_ours or self.queue.seconds >= min(STALL_SECONDS, self.shape.start_timeout)
         if self.serving >= self.target or self.trouble is None or self.trouble.outlook == "progress":
             return False
         is_final = self.trouble.outlook == "fatal" or self.trouble.reason in NO_NODE_COMING
@@ -153,7 +162,9 @@ class Wait:
         return f"its start_timeout of {self.shape.start_timeout:g} s"
 
     def __str__(self) -> str:
-        wanted = self.target + self.impaired.count
+        wanted = max(
+            self.target + self.impaired.count + self.queue.workers, self.serving * bool(self.queue.kept)
+        )
         return f"{headcount(self.shape.name, self.serving, wanted, self.tasks)}: {self._reason(self.seconds)}"
 
 

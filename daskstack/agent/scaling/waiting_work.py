@@ -56,7 +56,9 @@ class WaitingWork:
 
         def cannot_take_more(name: str) -> bool:
             wait = self._groups[name].wait
-            if wait.is_at_max:
+            if wait.queue.workers and wait.serving >= wait.target and route.wait is not None:
+                return wait.queue.seconds >= route.wait
+            if wait.is_at_max or (wait.queue.workers and wait.serving >= wait.target):
                 return work.loads[name].shares >= wait.serving - 1e-6
             is_late = route.wait is not None and wait.serving < wait.target and wait.seconds >= route.wait
             return is_late or wait.failure is not None
@@ -67,7 +69,7 @@ class WaitingWork:
         wait, narrator = state.wait, state.narrator
         is_silent = Kind.SILENT in self._faults(name)
         # A job also waits for a silent worker when it fetches a result.
-        is_awaited = _is_needed(state) or bool(is_silent and busy_clients)
+        is_awaited = _is_needed(state) or bool(is_silent and busy_clients) or bool(wait.queue.kept)
         if is_awaited and wait.reason:
             news = f"{wait.serving} {replace(wait, usual_seconds=0).reason}"
             if wait.is_only_busy:
@@ -115,6 +117,7 @@ class WaitingWork:
         if hopeless or not state.need:
             # Wanting no workers deletes the broken instances, so that the next attempt starts afresh.
             state.target.forget()
+            state.busy.forget()
         return bool(hopeless)
 
     def _faults(self, group: str) -> set[Kind]:

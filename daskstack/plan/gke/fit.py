@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 
-from daskstack.plan import ignored_settings, warm
+from daskstack.plan import capacity, ignored_settings, warm
 from daskstack.plan.envelope import check_workers
 from daskstack.plan.findings import Finding, describe
 from daskstack.plan.gke import catalog
@@ -44,6 +44,8 @@ def check_group(stack: StackPlan, plan: GroupPlan, group: GroupSpec) -> Iterator
     path = _declared_at(stack, plan, group, _SIZE_KEYS)
     pool = stack.pools.get(plan.pool or "")
     yield from warm.check_group(stack, plan)
+    if plan.pool in stack.spec.pools:
+        yield from capacity.check_group(stack.spec.pools[plan.pool], plan.shape)
     if stack.spec.target == "gke" and plan.pool is None:
         yield Finding(
             (*path, "pool"), "on the target gke a group needs a pool. Name one of those under pools."

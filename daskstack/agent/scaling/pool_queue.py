@@ -1,0 +1,44 @@
+"""Where a group stands in the queue for its pool, and what its jobs are told of that. Pure."""
+
+from dataclasses import dataclass, field
+
+from daskstack.protocol.shares import Allowance, Delay, describe_pool, listed
+
+
+@dataclass(frozen=True)
+class Queue:
+    pool: str = ""
+    allowance: Allowance = field(default_factory=lambda: Allowance(0))
+    # The instances that the group needs and the pool has no room for, and since how long.
+    workers: int = 0
+    seconds: float = 0
+    # Why it has more instances than it is allowed, and in words if only its jobs can change that.
+    delay: Delay | None = None
+    kept: str = ""
+
+    @property
+    def trial(self) -> int:
+        return min(self.allowance.trial, self.workers)
+
+    @property
+    def is_behind_others(self) -> bool:
+        return bool(self.workers and self.allowance.holders)
+
+    def reason(self, *, is_timed: bool) -> str | None:
+        allowance, pool = self.allowance, describe_pool(self.pool, self.allowance.capacity)
+        if self.kept and allowance.waiters:
+            who = f"{listed(allowance.waiters)} {'are' if allowance.waiters[1:] else 'is'}"
+            advice = ". Release the results, or give the model a cheaper group" * (self.delay == "results")
+            return f"{who} waiting for {pool}, and this model is {self.kept}{advice}"
+        if not self.workers:
+            return None
+        if allowance.ceiling and not allowance.holders:
+            return f"{pool} has no room for more"
+        place = f", number {allowance.place} of {allowance.queue_length} in line" * bool(allowance.place)
+        so_far = f", {int(self.seconds)} s" * is_timed
+        held = (
+            f". It is held by {listed(allowance.holders, allowance.more_holders)}"
+            if allowance.holders
+            else ""
+        )
+        return f"queued for {pool}{place}{so_far}{held}"

@@ -1,0 +1,1 @@
+"""Fair shares of each pool, over all models. Pure: the time is passed in."""
