@@ -35,6 +35,8 @@ logger = logging.getLogger("distributed.daskstack")
 # A handover that moves nothing for this long has failed, as when the recipients cannot load a result.
 STALL_SECONDS = 60
 SECONDS_BETWEEN_TRIES = 60
+# A result with nowhere to go is waited for this long, since its job may be about to fetch and release it.
+RELEASE_SECONDS = 3
 _POLL_SECONDS = 0.02
 # The drains let the event loop run after this much work, and rest this many times as long after each round.
 _SLICE_SECONDS, _REST_FACTOR = 0.005, 3
@@ -219,7 +221,8 @@ class DrainManager:
                 record.state = State.DRAINED
                 self.completed[record.group] += 1
         elif record.state is State.DRAINING and record.homeless_bytes:
-            self._give_up(record, "no other worker has room for their results")
+            if self._clock() - drain.progressed_at > RELEASE_SECONDS:
+                self._give_up(record, "no other worker has room for their results")
         elif record.state is State.DRAINING and has_stalled:
             self._give_up(record, "other workers could not load their results")
         elif record.state is State.TERMINATING:
@@ -244,7 +247,9 @@ class DrainManager:
     def _give_up(self, record: InstanceRecord, reason: str) -> None:
         logger.warning("Keeping %s: %s", record.name, reason)
         self.begin(record, State.RESUMING)
-        record.drain_failure, record.next_drain_at = reason, self._clock() + SECONDS_BETWEEN_TRIES
+        # Without any other worker, the next try waits for one anyway.
+        if self._registry.records(None, State.SERVING):
+            record.drain_failure, record.next_drain_at = reason, self._clock() + SECONDS_BETWEEN_TRIES
 
     def _copied_bytes(self, group: str) -> Counter[WorkerState]:
         """For each worker, the bytes that need not move since other workers have them too.

@@ -12,7 +12,7 @@ from daskstack.agent.instances.drain_manager import DrainManager
 from daskstack.agent.instances.pods import PodChoice, choose_pods
 from daskstack.agent.instances.record import IMPAIRED, State
 from daskstack.agent.instances.registry import Registry
-from daskstack.agent.instances.scale_down import cheaper_group_for_results, room
+from daskstack.agent.instances.scale_down import cheaper_group_for_results, cheaper_groups, room
 from daskstack.agent.news import News
 from daskstack.agent.reservations.book import Reservations
 from daskstack.agent.routing.router import Router
@@ -216,7 +216,7 @@ class Autoscaler:
             if unmovable and cheaper_group_for_results(shapes[name], unmovable, shapes) == shape:
                 incoming += unmovable
             if shapes[name].size > shape.size:
-                incoming += self._drains.bytes_to_move(name, State.DRAINING)
+                incoming += self._bytes_from_drains(shapes[name], shape)
             for record in self._registry.records(name, State.REPLACING, State.TERMINATING):
                 # A terminating instance cannot wait to see whether its successor gets a node.
                 is_for_cheaper = record.state is State.TERMINATING or not record.needs_successor
@@ -224,3 +224,15 @@ class Autoscaler:
                 if size and is_for_cheaper and cheaper_group_for_results(shapes[name], size, shapes) == shape:
                     incoming += size
         return (incoming + self._registry.stored_bytes(shape.name)) // room(shape, 0) + 1 if incoming else 0
+
+    def _bytes_from_drains(self, source: Shape, shape: Shape) -> int:
+        """At least 1 until those drains are over, since their running tasks have results still to come."""
+        registry, draining = self._registry, self._registry.records(source.name, State.DRAINING)
+        size = sum(
+            max(record.stranded_bytes, any(one.processing or one.has_what for one in record.workers))
+            for record in draining
+        )
+        if not size or registry.serving(shape.name):
+            return size
+        is_last_resort = not any(map(registry.serving, [source.name, *cheaper_groups(source, registry.shapes)]))
+        return size if is_last_resort and cheaper_group_for_results(source, size, registry.shapes) == shape else 0

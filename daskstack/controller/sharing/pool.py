@@ -40,6 +40,12 @@ class SharedPool:
         # The one that is owed most comes first.
         self.seats: list[Seat] = []
 
+    @property
+    def queue(self) -> list[Seat]:
+        """First come those for which room is being made, and last those that have workers."""
+        waiting = (seat for seat in self.seats if seat.is_waiting)
+        return sorted(waiting, key=lambda seat: (seat.allocated <= seat.ceiling, seat.held > 0))
+
     def review(self, tenants: Sequence[Tenant], now: float) -> None:
         self.grants.observe(tenants, now, is_contended=any(seat.is_waiting for seat in self.seats))
         self._accounts.settle({one.name for one in tenants}, now)
@@ -135,7 +141,7 @@ class SharedPool:
 
     def _allow_trial(self) -> None:
         """The first in line keeps pods waiting, since only those show when the cluster has more to give."""
-        first = next((seat for seat in self.seats if seat.is_waiting and seat.held <= seat.ceiling), None)
+        first = next((seat for seat in self.queue if seat.held <= seat.ceiling), None)
         # Its pods would take the room that is being made for another.
         others = (one for one in self.seats if one is not first)
         if first and all(one.tenant.placed >= min(one.allocated, one.tenant.claim.need) for one in others):

@@ -60,9 +60,7 @@ class _Queue:
 
     def __init__(self, pool: SharedPool, now: float) -> None:
         self._pool, self._is_certain = pool, pool.grants.is_certain(now)
-        waiting = [seat for seat in pool.seats if seat.is_waiting]
-        # First come those for which room is being made, and last those that have workers.
-        waiting.sort(key=lambda seat: (seat.allocated <= seat.ceiling, seat.held > 0))
+        waiting = pool.queue
         self._places = {seat.tenant.name: place for place, seat in enumerate(waiting, 1)}
         holding = sorted(
             (seat for seat in pool.seats if seat.occupied > 0),
