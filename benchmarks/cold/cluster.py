@@ -63,13 +63,25 @@ class Cluster:
         # Those that have gone too.
         self.every_node: list[Node] = []
         self.every_pod: list[Pod] = []
+        self._fixed: set[str] = set()
+
+    @property
+    def has_added_nodes(self) -> bool:
+        return any(node.pool not in self._fixed for node in self.nodes)
+
+    def fix(self, pool: str, workers: int) -> None:
+        """The pool has the nodes for so many workers, and no autoscaler."""
+        self._fixed.add(pool)
+        numbers = range(workers // self._rules.workers_per_node)
+        self.nodes += [Node(f"{pool}-node-{number}", pool, 0, is_ready=True) for number in numbers]
 
     def create(self, pod: Pod) -> None:
         self.every_pod.append(pod)
         self._unscheduled.append(pod)
         self._schedule()
         if pod.node is None:
-            self._show(pod, UNSCHEDULABLE, Trouble("capacity", UNSCHEDULABLE))
+            detail = "Insufficient nvidia.com/gpu" if pod.pool in self._fixed else ""
+            self._show(pod, UNSCHEDULABLE, Trouble("capacity", UNSCHEDULABLE, detail))
 
     def stop(self, pod: Pod) -> None:
         """The pod keeps its place on its node until `remove`."""
@@ -90,7 +102,8 @@ class Cluster:
         await asyncio.sleep(random.Random(self._seed).uniform(0, _SCAN_SECONDS))
         while True:
             for pool in dict.fromkeys(pod.pool for pod in self._unscheduled):
-                self._scale_up(pool)
+                if pool not in self._fixed:
+                    self._scale_up(pool)
             await asyncio.sleep(_SCAN_SECONDS)
 
     def _scale_up(self, pool: str) -> None:
@@ -112,7 +125,7 @@ class Cluster:
     def _offer(self, node: Node) -> None:
         node.is_ready = True
         self._schedule()
-        if not node.pods:
+        if not node.pods and node.pool not in self._fixed:
             node.removal = self._later(self._rules.removal_delay, self._remove_node, node)
 
     def _remove_node(self, node: Node) -> None:

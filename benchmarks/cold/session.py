@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask._expr import LLGExpr
 from dask._task_spec import Task, TaskRef
@@ -13,6 +13,7 @@ from distributed.comm.core import CommClosedError
 from distributed.protocol.serialize import Serialized, serialize, to_serialize
 
 import daskstack
+from benchmarks.cold.virtual_time import elapsed
 from benchmarks.cold.workloads import DEFAULT_GROUP, Job
 from benchmarks.scale.fakes import Cost, FakeRpc, FakeWorker
 from daskstack.agent.controller_link import Link
@@ -24,8 +25,17 @@ from daskstack.protocol.units import Shape
 _KEPT_CALLBACKS = ("stealing", "amm")
 
 
+class Run(NamedTuple):
+    """One execution of a task."""
+
+    key: Any
+    began: float
+    seconds: float
+
+
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, runs: list[Run]) -> None:
+        self._runs = runs
         self._scheduler: Any = Scheduler(
             host="127.0.0.1", port=0, dashboard=False, dashboard_address="127.0.0.1:0"
         )
@@ -52,6 +62,7 @@ class Session:
     def new_worker(self, number: int, shape: Shape) -> FakeWorker:
         worker = _Worker(self._scheduler, number, shape, self._costs)
         worker.on_task = lambda key: self._on_task(key)
+        worker.runs = self._runs
         self._workers[worker.address] = worker
         return worker
 
@@ -85,6 +96,7 @@ class _Worker(FakeWorker):
     """Its cancelled tasks are interrupted, as the agent in a worker does."""
 
     on_task: Callable[[Any], None]
+    runs: list[Run]
 
     def _take(self, message: dict[str, Any]) -> None:
         super()._take(message)
@@ -93,6 +105,12 @@ class _Worker(FakeWorker):
         elif message["op"] == "free-keys":
             for key in self._executing.keys() & message["keys"]:
                 self._loop.call_later(INTERRUPT_SECONDS, self._interrupt, key)
+
+    def _start_next(self) -> None:
+        was_busy = bool(self._executing)
+        super()._start_next()
+        if not was_busy:
+            self.runs += [Run(key, elapsed(), self._cost(key).seconds) for key in self._executing]
 
     def _interrupt(self, key: Any) -> None:
         self._executing.pop(key, None)

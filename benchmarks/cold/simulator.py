@@ -8,7 +8,7 @@ import math
 import multiprocessing
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from logging.handlers import BufferingHandler
 from typing import NamedTuple, NoReturn
@@ -17,13 +17,15 @@ from unittest import mock
 from benchmarks.cold import virtual_time
 from benchmarks.cold.cluster import Cluster, Pod, SlowPulls
 from benchmarks.cold.floor import Rules
-from benchmarks.cold.session import Session
+from benchmarks.cold.session import Run, Session
 from benchmarks.cold.virtual_time import elapsed
 from benchmarks.cold.workloads import DEFAULT_GROUP, GROUPS, Job
 from benchmarks.scale.fakes import FakeWorker
 from daskstack.controller.memories import Memories
 from daskstack.controller.pools import Pools
 from daskstack.controller.replicas import Attention, sizes
+from daskstack.controller.sharing.shares import Shares
+from daskstack.controller.sharing.tenants import Tenant
 from daskstack.loops import supervise
 from daskstack.protocol.messages import decode, encode
 from daskstack.protocol.scheduler_controller import Demand, Supply
@@ -44,6 +46,16 @@ _SHAPES = {
 }
 
 
+class ScarcePool(NamedTuple):
+    """The pool `gpu` has this many GPUs from the start, and never more."""
+
+    gpus: int
+    # Otherwise the controller must find that out.
+    is_declared: bool = True
+    # By model. 1 for those that are not named.
+    shares: Mapping[str, float] = {}
+
+
 @dataclass(frozen=True)
 class Scenario:
     jobs: tuple[Job, ...]
@@ -53,6 +65,9 @@ class Scenario:
     adds_nodes: bool = False
     sleep_after: float = SchedulerSpec().idle_timeout
     slow_pulls: SlowPulls = SlowPulls()  # noqa: RUF009
+    scarce: ScarcePool | None = None
+    # Jobs that have not ended by then are left unfinished.
+    until: float = math.inf
 
 
 class Usage(NamedTuple):
@@ -70,6 +85,8 @@ class Outcome:
     nodes: tuple[tuple[float, float], ...]
     pods: tuple[tuple[float, bool], ...]
     trace: tuple[tuple[float, str], ...]
+    # Of the tasks, by model.
+    runs: Mapping[str, Sequence[Run]]
 
     def usage(self, since: float = 0, until: float = math.inf) -> Usage:
         """Of the nodes and pods that were asked for between these times."""
@@ -109,7 +126,9 @@ class _Stack:
     def __init__(self, scenario: Scenario, has_failed: Callable[[], bool]) -> None:
         self.scenario, self._has_failed, self.pod_numbers = scenario, has_failed, itertools.count()
         self.cluster = Cluster(scenario.rules, scenario.slow_pulls, scenario.seed, self._pod_changed)
-        self.memories, self.pools = Memories(), Pools()
+        self.memories, self.pools, self.shares = Memories(), Pools(), Shares()
+        if scenario.scarce:
+            self.cluster.fix("gpu", scenario.scarce.gpus)
         self._models = {job.model: _Model(job.model, self) for job in scenario.jobs}
         self._trace: list[tuple[float, str]] = []
         self._seconds: dict[int, float] = {}
@@ -121,12 +140,14 @@ class _Stack:
         supervise("The controller's ticks", self._tick)
         jobs = asyncio.gather(*map(self._play_jobs, self._models.values()))
         deadline = max(job.at for job in self.scenario.jobs) + _MOST_SECONDS
-        while not jobs.done() or self.cluster.nodes:
+        while (not jobs.done() or self.cluster.has_added_nodes) and elapsed() < self.scenario.until:
             if self._has_failed() or elapsed() > deadline:
                 raise self._failure("Jobs or nodes are left")
             await asyncio.sleep(10)
-        if error := jobs.exception():
+        if jobs.done() and (error := jobs.exception()):
             raise self._failure(str(error)) from error
+        jobs.cancel()
+        await asyncio.gather(jobs, return_exceptions=True)
         for model in self._models.values():
             await model.sleep()
         return Outcome(
@@ -134,6 +155,7 @@ class _Stack:
             tuple((node.asked_at, node.removed_at) for node in self.cluster.every_node),
             tuple((pod.created_at, pod.has_started) for pod in self.cluster.every_pod),
             tuple(self._trace),
+            {name: model.runs for name, model in self._models.items()},
         )
 
     def note(self, model: str, what: str) -> None:
@@ -165,6 +187,7 @@ class _Stack:
             await self._has_changed.wait()
             await asyncio.sleep(_REACTION_SECONDS)
             self._has_changed.clear()
+            self.shares.review((one for model in self._models.values() for one in model.tenants), elapsed())
             for model in self._models.values():
                 await model.reconcile()
             self._supply()
@@ -197,12 +220,16 @@ class _Model:
         for group, most in GROUPS.items():
             shape = replace(_SHAPES[group], default=group == DEFAULT_GROUP, max=most, pool=group)
             shape = replace(shape, adds_nodes=scenario.adds_nodes)
+            if (scarce := scenario.scarce) and shape.gpus:
+                capacity = {"gpus": float(scarce.gpus)} if scarce.is_declared else {}
+                shape = replace(shape, capacity=capacity, share=scarce.shares.get(name, 1))
             self._units.append(Unit(f"{name}-{group}", Declaration.of_group(name, shape)))
         self._pods: dict[str, dict[Pod, FakeWorker]] = {unit.name: {} for unit in self._units}
         self._attention = Attention()
         self._session: Session | None = None
         self._on_supply: Callable[[Supply], None] | None = None
         self._told: Supply | None = None
+        self.runs: list[Run] = []
 
     @property
     def units(self) -> list[Unit]:
@@ -210,13 +237,17 @@ class _Model:
             unit.instances = [pod.view for pod in self._pods[unit.name]]
         return [copy.copy(unit) for unit in self._units]
 
+    @property
+    def tenants(self) -> list[Tenant]:
+        return [Tenant.of(unit, shape, self._attention.demand) for unit, shape in worker_units(self.units)]
+
     async def play(self, job: Job, number: int) -> None:
         """A scheduler starts at once, since the floor too counts from a job's submission."""
         self._attention.wakes += 1
         if self._session is None:
             self._stack.note(self.name, "wakes")
             self._scheduler.replicas, self._scheduler.instances = 1, [Instance("scheduler", "running", True)]
-            self._session = Session()
+            self._session = Session(self.runs)
             await self._session.start(self)
         await self._session.play(job, number)
         self._attention.wakes -= 1
@@ -245,13 +276,14 @@ class _Model:
         if self._on_supply is None:
             return
         units, stack = self.units, self._stack
-        supply = Supply(units, memory=stack.memories.recall(self.name), pools=stack.pools.states(units))
+        supply = Supply(units, memory=stack.memories.recall(self.name), pools=stack.pools.states(units), allowances=stack.shares.allowances(units))
         if supply != self._told:
             self._told = supply
             self._on_supply(supply)
 
     async def reconcile(self) -> None:
-        wanted = sizes(self.units, self._attention, elapsed())
+        units = self.units
+        wanted = sizes(units, self._attention, elapsed(), self._stack.shares.most_replicas(units))
         retire = self._attention.demand.retire if self._attention.demand else frozenset()
         for unit, shape in worker_units(self._units):
             if unit.replicas != wanted[unit.name]:
