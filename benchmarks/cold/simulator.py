@@ -276,7 +276,12 @@ class _Model:
         if self._on_supply is None:
             return
         units, stack = self.units, self._stack
-        supply = Supply(units, memory=stack.memories.recall(self.name), pools=stack.pools.states(units), allowances=stack.shares.allowances(units))
+        supply = Supply(
+            units,
+            memory=stack.memories.recall(self.name),
+            pools=stack.pools.states(units),
+            allowances=stack.shares.allowances(units),
+        )
         if supply != self._told:
             self._told = supply
             self._on_supply(supply)

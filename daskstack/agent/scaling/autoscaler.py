@@ -234,5 +234,6 @@ class Autoscaler:
         )
         if not size or registry.serving(shape.name):
             return size
-        is_last_resort = not any(map(registry.serving, [source.name, *cheaper_groups(source, registry.shapes)]))
-        return size if is_last_resort and cheaper_group_for_results(source, size, registry.shapes) == shape else 0
+        if any(map(registry.serving, [source.name, *cheaper_groups(source, registry.shapes)])):
+            return 0
+        return size if cheaper_group_for_results(source, size, registry.shapes) == shape else 0
