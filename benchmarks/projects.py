@@ -73,7 +73,7 @@ def _objects(file: dict[str, Any]) -> list[dict[str, Any]]:
         files = pki.issue(seed, role, name, time.time(), 86400).files()
         return named("Secret", manifests.certificate_name(unit), stringData=files)
 
-    code = {name: base64.b64encode(data).decode() for name, data in code_files().items()}
+    code = {name: base64.b64encode(data).decode() for name, data in code_files(compressed=True).items()}
     namespace, *rest = render(plan)
     return [
         namespace,

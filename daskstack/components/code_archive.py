@@ -17,8 +17,8 @@ _ENTRY_POINT = _PACKAGE / "programs/main.py"
 
 
 @functools.cache
-def code_files() -> dict[str, bytes]:
-    """The same bytes for the same source on any machine, or every `up` would restart every pod."""
+def code_files(*, compressed: bool = False) -> dict[str, bytes]:
+    """The same bytes for the same source on any machine, unless compressed: zlib's builds differ."""
     sources = {
         path.relative_to(_PACKAGE.parent).as_posix(): path
         for pattern in ("*.py", *(f"{folder}/**/*.py" for folder in _SHIPPED))
@@ -26,12 +26,12 @@ def code_files() -> dict[str, bytes]:
         if path.relative_to(_PACKAGE).as_posix() not in _NOT_SHIPPED
     }
     archive = io.BytesIO()
-    # Not compressed, because zlib's builds differ in their output.
+    method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
     with zipfile.ZipFile(archive, "w") as writer:
         for name, path in sorted({**sources, "__main__.py": _ENTRY_POINT}.items()):
             entry = zipfile.ZipInfo(name)
             entry.create_system = 3
-            writer.writestr(entry, path.read_text(encoding="utf-8"))
+            writer.writestr(entry, path.read_text(encoding="utf-8"), method)
     preload = (_PACKAGE / "agent/preload.py").read_text(encoding="utf-8")
     return {CODE_ARCHIVE: archive.getvalue(), PRELOAD_SCRIPT: preload.encode()}
 

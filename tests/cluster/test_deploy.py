@@ -167,9 +167,13 @@ def test_new_agent_code_and_new_certificates_update_deployments_in_place(stack, 
         assert all(volumes != mounted[name] for name, volumes in generations().items())
 
     shutil.copytree(Path(daskstack.__file__).parent, tmp_path / "daskstack")
+    stack.variables["PYTHONPATH"] = str(tmp_path)
+    # As on a machine with another build of zlib.
+    with (tmp_path / "daskstack" / "components" / "code_archive.py").open("a") as file:
+        file.write("zipfile.zlib.Z_DEFAULT_COMPRESSION = 1\n")
+    assert stack.changes() == []
     with (tmp_path / "daskstack" / "agent" / "__init__.py").open("a") as file:
         file.write("RELEASE = 'next'\n")
-    stack.variables["PYTHONPATH"] = str(tmp_path)
     update()
     old_outputs = stack.outputs
     update(certificates={"generation": 2})

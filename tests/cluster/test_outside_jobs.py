@@ -62,7 +62,7 @@ class Neighbour:
 
     def install_daskstack(self):
         """A ConfigMap stands in for a daskstack installed in the job's image."""
-        (self._folder / "daskstack.zip").write_bytes(code_files()["daskstack.zip"])
+        (self._folder / "daskstack.zip").write_bytes(code_files(compressed=True)["daskstack.zip"])
         source = f"--from-file={self._folder / 'daskstack.zip'}"
         self._cluster.kubectl(self.namespace, "create", "configmap", "site-packages", source)
 

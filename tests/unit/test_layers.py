@@ -175,4 +175,4 @@ def test_the_shipped_code_needs_only_itself_and_what_dask_installs():
     foreign = {module.partition(".")[0] for module in imported - shipped} - sys.stdlib_module_names
     assert foreign <= WITH_DASK | ON_DEMAND
     # A ConfigMap holds 1 MiB.
-    assert sum(map(len, code_files().values())) < 0.9 * 2**20
+    assert sum(map(len, code_files(compressed=True).values())) < 0.9 * 2**20
