@@ -2,6 +2,9 @@
 
 import asyncio
 
+import dask
+from dask.tokenize import tokenize
+
 import daskstack
 from tests.inprocess.model import CPU, GPU
 from tests.support.tasks import group, instances, scale_and_wait
@@ -30,6 +33,17 @@ def test_data_scattered_in_a_block_starts_only_its_group(start):
         data = client.scatter(7)
         assert client.submit(group, data).result() == "gpu"
     assert set(client.who_has(data)[data.key]) == set(instances(client, "gpu")) and not model.pods("cpu")
+
+
+def test_a_graph_that_a_library_writes_as_a_dict_follows_the_block(start):
+    client = start(cpu=CPU, gpu=GPU).connect()
+    earlier = dask.delayed(group)()
+    with daskstack.on("gpu"):
+        data, fit = f"data-{tokenize(7)}", (f"fit-{tokenize(7)}", 0)
+        graph = {**earlier.dask, data: 7, fit: (group, data, earlier.key)}
+        futures = client.get(graph, [earlier.key, data, fit], allow_other_workers=True, sync=False)
+    assert client.gather(futures) == ["cpu", 7, "gpu"]
+    assert set(client.who_has(futures)[data]) <= set(instances(client, "gpu"))
 
 
 def test_run_says_when_it_ran_nowhere(start, caplog):

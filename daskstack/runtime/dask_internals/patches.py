@@ -36,8 +36,9 @@ def _install_once() -> None:
     wrap(importlib.import_module("dask.tokenize"), "_tokenize", _tokenize)
     wrap(Client, "submit", _submit)
     wrap(Client, "map", _submit)
-    for name in ("get", "compute", "persist"):
-        wrap(Client, name, _compute)
+    wrap(Client, "get", _get)
+    wrap(Client, "compute", _compute)
+    wrap(Client, "persist", _compute)
     # Nearly every array, bag and delayed step adds its tasks through this method.
     from_collections = vars(HighLevelGraph)["from_collections"].__func__
     HighLevelGraph.from_collections = classmethod(around(from_collections, _add_layer))  # type: ignore[assignment, method-assign]
@@ -109,6 +110,14 @@ def _compute(block: Block, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not block.has_defined_tasks:
         raise on_blocks.nothing_defined_error(block.mark)
     return outside(block, original, *args, **kwargs)
+
+
+def _get(block: Block, original: Any, client: Client, /, dsk: Any, *args: Any, **kwargs: Any) -> Any:
+    """A library may write a graph as a plain dict, as dask-ml's searches do. Its keys show what is new."""
+    if isinstance(dsk, dict) and any(map(block.named, dsk)):
+        block.has_defined_tasks = True
+        dsk = dict(mark_layer(dsk, block.mark, block.named))
+    return _compute(block, original, client, dsk, *args, **kwargs)
 
 
 def _gather(original: Any, /, *args: Any, **kwargs: Any) -> Any:
