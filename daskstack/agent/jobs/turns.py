@@ -41,7 +41,7 @@ class Turns:
         owners = self._owners
         job = owners.in_turn_of(parent) or next(iter(owners.of(parent)), owners.connected.get(client))
         others = number_new(tasks, job.number if job else NO_JOB)
-        for task in others if job else ():
+        for task in others:
             if job and self._takes_over(job, task, len(tasks)):
                 self._queues.hand_over(task, job.number)
                 self._router.backpressure.job_changed(task)
