@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import dask
@@ -170,15 +171,21 @@ def test_jobs_that_wait_for_the_first_worker_take_turns_on_it(begin):
 
 
 def test_a_jobs_tasks_spread_to_workers_that_are_busy_with_anothers(begin):
-    day, a, b = begin(cpu=ONE | {"min": 2, "max": 2})
-    a.wait_for_workers(2)
-    first, second = a.nthreads()
-    # Dask gives all of the later job's tasks to the worker with the shorter backlog, which then has the same.
-    futures = root_tasks(a, "a", 20, workers=[first]) + root_tasks(a, "a", 8, workers=[second])
-    day.settle(*futures)
-    futures += one_by_one(b, "b", 8)
-    day.settle(*futures).model.advance()
-    day.play(8)
+    day, a, b = begin(cpu=ONE | {"min": 3, "max": 3})
+    a.wait_for_workers(3)
+    # An idle worker that may take none of them must not stop the others from doing so.
+    with day.model.connect().cluster.reserve(1) as reserved, ThreadPoolExecutor(1) as outside:
+        first, second = a.nthreads().keys() - reserved
+        # Dask gives all of the later job's tasks to the worker with the shorter backlog.
+        futures = outside.submit(root_tasks, a, "a", 20, workers=[first]).result()
+        futures += outside.submit(root_tasks, a, "a", 8, workers=[second]).result()
+        day.settle(*futures)
+        until(
+            lambda: all(day.model.scheduler.workers[one].executing for one in (first, second)), "heartbeats"
+        )
+        futures += outside.submit(one_by_one, b, "b", 8).result()
+        day.settle(*futures).model.advance()
+        day.play(8)
     assert list(Counter(run.worker for run in day.started if run.job == "b").values()) == [2, 2]
 
 

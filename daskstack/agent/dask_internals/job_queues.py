@@ -22,6 +22,9 @@ class _Processing(set[TaskState]):
     def __init__(self, totals: Counter[int]) -> None:
         self._totals = totals
         self.by_job: dict[int, dict[int, TaskState]] = {}
+        # The jobs that were found to have no room here for a task of `full_rank`, and have lost none since.
+        self.full: set[int] = set()
+        self.full_rank = 0.0
 
     def add(self, task: TaskState) -> None:
         set.add(self, task)
@@ -30,9 +33,11 @@ class _Processing(set[TaskState]):
 
     def remove(self, task: TaskState) -> None:
         set.remove(self, task)
-        del self.by_job[job := job_of(task)][id(task)]
-        if not self.by_job[job]:
+        own = self.by_job[job := job_of(task)]
+        del own[id(task)]
+        if not own:
             del self.by_job[job]
+        self.full.discard(job)
         self._totals[job] -= 1
         if not self._totals[job]:
             self._totals.pop(job)
@@ -74,10 +79,12 @@ class JobQueues:
         patched.stimulus_queue_slots_maybe_opened = fill_and_tell
         patched.decide_worker_rootish_queuing_enabled = lambda: self._chosen or decide()
 
-    def _index(self, worker: WorkerState) -> None:
-        before, worker.processing = worker.processing, _Processing(self.assigned)
-        for task in before:
-            worker.processing.add(task)
+    def _index(self, worker: WorkerState) -> _Processing:
+        if not isinstance(worker.processing, _Processing):
+            before, worker.processing = worker.processing, _Processing(self.assigned)
+            for task in before:
+                worker.processing.add(task)
+        return worker.processing
 
     @property
     def is_contended(self) -> bool:
@@ -90,11 +97,11 @@ class JobQueues:
 
     def tasks_on(self, worker: WorkerState) -> Mapping[int, dict[int, TaskState]]:
         """By job, and then by `id` in the order of their arrival. Do not change it."""
-        return getattr(worker.processing, "by_job", {})
+        return self._index(worker).by_job
 
     def load(self, worker: WorkerState, job: int) -> int:
         """The job's tasks that have a thread of the worker or wait for one."""
-        seceded = sum(job_of(task) == job for task in worker.long_running)
+        seceded = sum(job_of(task) == job for task in worker.long_running) if worker.long_running else 0
         return len(self.tasks_on(worker).get(job, ())) - seceded
 
     def has_room(self, worker: WorkerState, task: TaskState) -> bool:
@@ -104,6 +111,21 @@ class JobQueues:
         latest = itertools.islice((one for one in own if one not in worker.long_running), _LOOK_BACK * slots)
         own_rank = rank(task)
         return sum(rank(one) <= own_rank for one in latest) < slots
+
+    def fill(self, worker: WorkerState) -> None:
+        """Send a worker every job's queued tasks of the highest priority, as far as it has room for each."""
+        if not (queued := self.queued):
+            return
+        tasks, best = self._index(worker), rank(queued.peek())
+        # A task that secedes makes room without leaving.
+        if tasks.full_rank != best or worker.long_running:
+            tasks.full, tasks.full_rank = set(), best
+        for job in list(itertools.filterfalse(tasks.full.__contains__, queued.counts)):
+            while (task := queued.first_of(job)) and rank(task) == best:
+                if not self.has_room(worker, task):
+                    tasks.full.add(job)
+                    break
+                self.send(task, worker)
 
     def send(self, task: TaskState, worker: WorkerState) -> None:
         """Give a queued task to a worker that Dask counts as full."""

@@ -16,6 +16,7 @@ from daskstack.agent.dask_internals import job_queues, scheduler_ops
 from daskstack.agent.dask_internals.by_job import job_of
 from daskstack.agent.dask_internals.job_queues import JobQueues
 from daskstack.agent.instances.registry import Registry
+from daskstack.agent.reservations.members import reservation_of
 from daskstack.agent.routing.slices import Work
 
 # Dask's own guess for a task that was never timed.
@@ -29,16 +30,17 @@ Loads = dict[WorkerState, int]
 def spread(scheduler: Scheduler, registry: Registry, queues: JobQueues) -> Work:
     # A job's tasks are counted once they have arrived.
     moving = set(map(job_of, scheduler_ops.moves_under_way(scheduler)))
-    for group in list(registry.workers.values()):
-        workers = [worker for worker in group if worker in scheduler.running]
+    for group, members in list(registry.workers.items()):
+        workers = [one for one in members if one in scheduler.running and not reservation_of(one)]
+        # While a job has tasks in Dask's queue, that has more for every worker of the default group.
+        skipped = moving.union(queues.queued.counts) if group == registry.default else moving
         loads: dict[int, Loads] = defaultdict(Counter)
         for worker in workers if len(workers) > 1 else ():
-            for job in queues.tasks_on(worker).keys() - moving:
+            for job in queues.tasks_on(worker).keys() - skipped:
                 loads[job][worker] = queues.load(worker, job)
             yield
         for job, load in loads.items():
-            # Dask's queue still has more for every worker.
-            if job not in queues.queued.counts and max(load.values()) > 1:
+            if max(load.values()) > 1:
                 yield from _even_out(scheduler, queues, job, workers, load)
 
 

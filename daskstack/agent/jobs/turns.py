@@ -12,7 +12,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from daskstack.agent.clock import Clock
 from daskstack.agent.dask_internals import job_queues
-from daskstack.agent.dask_internals.by_job import NO_JOB, job_of, number_new, rank
+from daskstack.agent.dask_internals.by_job import NO_JOB, number_new, rank
 from daskstack.agent.instances.registry import Registry
 from daskstack.agent.jobs.owners import Job, Owners
 from daskstack.agent.jobs.spread import spread
@@ -67,7 +67,7 @@ class Turns:
             # The least busy workers first, so that a few tasks do not all wait for the same one.
             while task := self._next_of(job):
                 least_busy = self._router.default_shortlist(scheduler.running)
-                if not (with_room := [worker for worker in least_busy if self._has_room(worker, task)]):
+                if not (with_room := [worker for worker in least_busy if queues.has_room(worker, task)]):
                     break
                 queues.send(task, min(with_room, key=lambda worker: queues.load(worker, job)))
                 yield
@@ -77,24 +77,12 @@ class Turns:
 
     def _feed(self, workers: Iterable[WorkerState]) -> None:
         """Dask queues root tasks while workers are full. Here a worker is full only of a job's own tasks."""
-        queues = self._queues
         for worker in workers:
-            firsts = queues.queued.firsts()
-            best = min(map(rank, firsts), default=0)
-            for task in firsts:
-                while task and rank(task) == best and self._has_room(worker, task):
-                    queues.send(task, worker)
-                    task = queues.queued.first_of(job_of(task))
+            if worker in self._scheduler.running and self._router.serves_default(worker):
+                self._queues.fill(worker)
 
     def _next_of(self, job: int) -> TaskState | None:
         """None while another job has a queued task of higher priority."""
         queued = self._queues.queued
         task: TaskState | None = queued.first_of(job)
         return task if task and rank(task) == rank(queued.peek()) else None
-
-    def _has_room(self, worker: WorkerState, task: TaskState) -> bool:
-        return (
-            self._queues.has_room(worker, task)
-            and worker in self._scheduler.running
-            and self._router.serves_default(worker)
-        )
