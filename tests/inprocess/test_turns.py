@@ -10,6 +10,7 @@ import dask
 import numpy as np
 import pytest
 from distributed import fire_and_forget, get_worker, worker_client
+from distributed.core import Status
 
 from daskstack import on
 from daskstack.agent.jobs import time_shares
@@ -172,19 +173,21 @@ def test_jobs_that_wait_for_the_first_worker_take_turns_on_it(begin):
 
 def test_a_jobs_tasks_spread_to_workers_that_are_busy_with_anothers(begin):
     day, a, b = begin(cpu=ONE | {"min": 3, "max": 3})
+    model, futures = day.model, []
     a.wait_for_workers(3)
     # An idle worker that may take none of them must not stop the others from doing so.
-    with day.model.connect().cluster.reserve(1) as reserved, ThreadPoolExecutor(1) as outside:
-        first, second = a.nthreads().keys() - reserved
-        # Dask gives all of the later job's tasks to the worker with the shorter backlog.
-        futures = outside.submit(root_tasks, a, "a", 20, workers=[first]).result()
-        futures += outside.submit(root_tasks, a, "a", 8, workers=[second]).result()
+    with model.connect().cluster.reserve(1) as reserved, ThreadPoolExecutor(1) as outside_the_block:
+        busy = [model.scheduler.workers[address] for address in a.nthreads().keys() - reserved]
+        for worker in busy:
+            futures += outside_the_block.submit(root_tasks, a, "a", 8, workers=[worker.address]).result()
+        until(lambda: all(worker.executing for worker in busy), "their heartbeats")
+        # All of the later job's tasks go to the other worker.
+        model.pause(pod := model.do(model.agent.registry.record_at, busy[0].address).name)
+        futures += outside_the_block.submit(one_by_one, b, "b", 24).result()
         day.settle(*futures)
-        until(
-            lambda: all(day.model.scheduler.workers[one].executing for one in (first, second)), "heartbeats"
-        )
-        futures += outside.submit(one_by_one, b, "b", 8).result()
-        day.settle(*futures).model.advance()
+        model.do(setattr, model.worker(pod), "status", Status.running)
+        until(lambda: busy[0] in model.scheduler.running, "the end of the pause")
+        model.advance()
         day.play(8)
     assert list(Counter(run.worker for run in day.started if run.job == "b").values()) == [2, 2]
 
