@@ -11,12 +11,15 @@ from distributed import Event
 
 import daskstack
 from tests.support import tasks
+from tests.support.sharing import check_that_a_borrowed_worker_comes_back
 from tests.support.tasks import scale_and_wait
 from tests.support.waiting import until, until_equal
 
 GROUPS = {
     "cpu": {"pool": "cpu", "memory": "1Gi", "max": 4, "idle_timeout": "10m"},
     "highmem": {"pool": "highmem", "memory": "100Gi", "max": 2, "idle_timeout": "10m"},
+    # The test bed has four GPUs.
+    "gpu": {"pool": "gpu", "memory": "1Gi", "gpus": 2, "threads": 1, "max": 2, "idle_timeout": "1h"},
     "late": {"pool": "late", "cpu": 20, "memory": "1Gi", "max": 6},
     "missing": {"image": "localhost:9/no-such-image:1", "start_timeout": "8s", "pool": "cpu"},
     "misnamed": {"image": "localhost:9/UPPER:1", "pool": "cpu"},
@@ -34,6 +37,7 @@ MODELS = {
         name: {"groups": ["cpu", "highmem"]}
         for name in ("shrink", "holder", "delayed", "deleted", "heal", "outage", "roll")
     },
+    **{name: {"groups": ["gpu"]} for name in ("first", "second")},
     "nodes": {"groups": ["late"]},
     "broken": {"groups": ["cpu", "missing", "misnamed", "huge", "crashing"]},
     "sidecar": {"groups": {"cpu": {"pod_template": {"spec": {"containers": [{"name": "dask"}, SIDECAR]}}}}},
@@ -177,6 +181,10 @@ def test_workers_arrive_with_late_nodes_and_lost_pods_without_a_second_request(s
             for node in ("late1", "late2"):
                 if node in testbed.kubectl("get", "nodes"):
                     testbed.remove_node(node)
+
+
+def test_models_share_what_the_cluster_turns_out_to_grant(stack, caplog, testbed):
+    check_that_a_borrowed_worker_comes_back(stack, caplog, "the pool gpu (4 GPUs)")
 
 
 def test_a_waiting_caller_gets_the_pods_own_reason(stack, pods, caplog):

@@ -5,7 +5,7 @@ import functools
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NoReturn
 
 from distributed import Scheduler
@@ -67,7 +67,7 @@ class DrainManager:
         serving = {record.name: record for record in self._registry.serving(shape.name)}
         if len(serving) <= target:
             return ScaleDown()
-        candidates, outcome = self._choose(shape, len(serving) - target, pinned)
+        candidates, outcome = self._choose(shape, serving.values(), len(serving) - target, pinned)
         shared = self._registry.pool(shape).shared_nodes
         if keeps_paid:
             outcome = sparing_paid(outcome, candidates.values(), shared)
@@ -83,8 +83,9 @@ class DrainManager:
         slowest = max(draining, key=lambda record: record.seconds_left, default=None)
         if slowest is None or slowest.seconds_left <= LONG_SECONDS:
             return
-        candidates, outcome = self._choose(shape, 1, pinned)
-        for record in self._registry.serving(shape.name):
+        serving = self._registry.serving(shape.name)
+        candidates, outcome = self._choose(shape, [*serving, slowest], 1, pinned)
+        for record in serving:
             if record.name in outcome.to_drain and 2 * record.seconds_left < slowest.seconds_left:
                 logger.info("Draining %s in place of %s, which runs a long task", record.name, slowest.name)
                 self.begin(slowest, State.RESUMING)
@@ -170,11 +171,11 @@ class DrainManager:
             await asyncio.sleep(max(_POLL_SECONDS, _REST_FACTOR * spent))
 
     def _choose(
-        self, shape: Shape, surplus: int, pinned: Collection[str]
+        self, shape: Shape, among: Iterable[InstanceRecord], surplus: int, pinned: Collection[str]
     ) -> tuple[dict[str, Candidate], ScaleDown]:
         pinned = {*pinned, *scheduler_ops.shuffling_workers(self._scheduler)}
-        copied, serving = self._copied_bytes(shape.name), self._registry.serving(shape.name)
-        candidates = {record.name: self._candidate(record, pinned, copied) for record in serving}
+        copied = self._copied_bytes(shape.name)
+        candidates = {record.name: self._candidate(record, pinned, copied) for record in among}
         elsewhere = sum(map(self._room_in, cheaper_groups(shape, self._registry.shapes)))
         under_way, shared = self.bytes_to_move(shape.name, *EMPTYING), self._registry.pool(shape).shared_nodes
         return candidates, choose_to_drain(shape, candidates.values(), surplus, elsewhere - under_way, shared)
