@@ -10,13 +10,24 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
-ON_THIS_MACHINE = ("validate", "routing", "backpressure", "calls", "edits", "scale", "cold")
+ON_THIS_MACHINE = (
+    "validate",
+    "routing",
+    "backpressure",
+    "turns",
+    "calls",
+    "edits",
+    "scale",
+    "cold",
+    "sharing",
+)
 ON_THE_TEST_CLUSTER = (
     "start",
     "cluster_edits",
     "stages",
     "operator",
     "cold_bed",
+    "sharing_bed",
     "fleet",
     "controller_scale",
     "deploy",

@@ -264,7 +264,7 @@ class _Model:
         self._on_supply, self._attention.absent_since = on_supply, elapsed()
         while True:
             self._stack.changed()
-            await asyncio.sleep(_REFRESH_SECONDS)
+            await asyncio.sleep(_REFRESH_SECONDS - elapsed() % _REFRESH_SECONDS)
 
     async def tell(self, demand: Demand) -> None:
         before, self._attention.demand = self._attention.demand, demand

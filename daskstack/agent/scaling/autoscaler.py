@@ -105,6 +105,12 @@ class Autoscaler:
             return f"At most {most:g} workers of the group {group!r} fit in {pool}. Ask for fewer."
         return self._groups[group].wait.shortfall
 
+    @property
+    def only_queues(self) -> bool:
+        """Whether no worker is to come until a pool has room."""
+        waits = [state.wait for state in self._groups.values()]
+        return any(wait.queue.workers for wait in waits) and not any(wait.target for wait in waits)
+
     def pod_choices(self) -> dict[str, PodChoice]:
         choices = {}
         for name, state in self._groups.items():
