@@ -131,7 +131,7 @@ def test_of_two_workers_the_one_without_a_long_task_is_given_back(start):
     futures, pods = [], []
     for gate in gates:
         futures.append(client.submit(held, gate))
-        pods += until(lambda: model.executing().keys() - set(pods), "the task to run")
+        pods[len(pods) :] = until(lambda: model.executing().keys() - set(pods), "the task to run")
     allow(model, Allowance(1, waiters=["vision"]))
     until_equal(lambda: model.states("gpu"), ["DRAINING", "SERVING"])
     (serving,) = model.do(model.agent.registry.serving, "gpu")

@@ -8,6 +8,7 @@ from benchmarks.cold.floor import Rules, floor
 from benchmarks.cold.simulator import Scenario, simulate
 from benchmarks.cold.table import ROWS, figures_of, scenario_of
 from benchmarks.cold.workloads import FAN_OUT, THREE_STAGES, Job, Stage
+from benchmarks.sharing import Fairness, saturated, shares_of
 
 RULES = Rules(start=90, removal_delay=600)
 ONE_TASK = Job((Stage("work", "cpu", (10,)),))
@@ -83,3 +84,9 @@ def test_a_first_and_a_later_run_meet_their_goals(outcomes, row):
         assert figures.time <= run.goals.time, run.title
         assert figures.node_seconds <= run.goals.node_seconds, run.title
         assert figures.workers <= run.goals.workers, run.title
+
+
+def test_models_that_share_four_gpus_keep_them_busy_and_compute_nothing_twice():
+    (outcome,) = simulate([saturated(6, 400, is_declared=False)])
+    fairness = Fairness.of(outcome.runs, shares_of(6), 0, 400)
+    assert fairness.busy > 0.9 and fairness.recomputed == 0 and fairness.longest_wait < 250

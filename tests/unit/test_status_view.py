@@ -9,6 +9,7 @@ from daskstack.controller import metrics
 from daskstack.controller.crashes import crash
 from daskstack.operations.status import StackStatus
 from daskstack.protocol.reports import GroupStatus, ModelStatus, SchedulerFailure
+from daskstack.protocol.shares import Holder, PoolStatus
 from daskstack.protocol.units import EVICTED, Ending
 
 LONG = "compute-times-series.prophet_with_holidays"
@@ -123,3 +124,19 @@ def test_watching_says_what_does_not_fit_the_screen(fleet):
     assert crop(lines, len(lines)) == lines
     *kept, note = crop(lines, 10)
     assert kept == lines[:9] and note.plain == f"... {len(lines) - 9} more lines without --watch"
+
+
+def test_a_full_pool_shows_who_holds_it_and_who_waits():
+    holders = [Holder("vision", 3, delay="task"), Holder("ranker", 1, reserved=1)]
+    pools = {"gpu": PoolStatus({"gpus": 4}, holders, ["prophet", "vision"])}
+    pools["cpu"] = PoolStatus({"cpu": 64}, holders, [])
+    status = replace(report(prophet=model("awake", gpu={"queued": 2, "waiting_tasks": 5})), pools=pools)
+    lines = shown(status, 120)
+    assert lines[1:6] == [
+        "",
+        "the pool gpu (4 GPUs) is full",
+        "    held by vision (3 workers, finishing a task) and ranker (1 worker, 1 reserved)",
+        "    in line: prophet, vision",
+        "",
+    ]
+    assert "queued" in lines[6].split() and "queued" not in "".join(shown(report(1)))
