@@ -53,5 +53,5 @@ def test_a_bad_value_is_refused_with_its_place(text, expected):
 def test_a_pool_that_is_too_small_for_a_group_is_refused(workspace, group, lacking):
     workspace.write_stack(yaml.safe_load(stack("capacity: {gpus: 2}", group)))
     refused = workspace.cli("validate", "dev", check=False)
-    assert refused.returncode == 1
+    assert refused.returncode == 2
     assert f"pools.p.capacity.gpus: the pool p (2 GPUs) is too small for {lacking}" in refused.stderr
