@@ -91,7 +91,7 @@ class Agent(SchedulerPlugin):
         self._owners = Owners(scheduler)
         self._output = OutputRelay(scheduler, self._owners, clock)
         self._plugins = JobPlugins(scheduler, self._owners)
-        self._turns = Turns(scheduler, self.registry, self._router, self._owners, clock)
+        self._turns = Turns(scheduler, self.registry, self._router, self._owners)
         book, tasks, news, steps = self._reservations, self._load.tasks, self._news, self.steps
         fence = Fence(scheduler, self.registry, self._router, self._owners, book, self._health.condition)
         self._desk = Desk(
@@ -250,7 +250,7 @@ class Agent(SchedulerPlugin):
         self._health.step({*self._autoscaler.pinned, *self._reservations.addresses})
         self._autoscaler.step(now, busy_clients, controller_is_away=not self._link.is_up)
         self._desk.step(now)
-        self._turns.step(now)
+        self._turns.step()
         self._backpressure.release()
         rebalance(scheduler, self.registry, self._router)
         self._news.end_step()

@@ -10,7 +10,6 @@ from typing import Any
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
-from daskstack.agent.clock import Clock
 from daskstack.agent.dask_internals import job_queues
 from daskstack.agent.dask_internals.by_job import NO_JOB, number_new, rank
 from daskstack.agent.instances.registry import Registry
@@ -21,9 +20,7 @@ from daskstack.agent.routing.slices import Work
 
 
 class Turns:
-    def __init__(
-        self, scheduler: Scheduler, registry: Registry, router: Router, owners: Owners, clock: Clock
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, registry: Registry, router: Router, owners: Owners) -> None:
         self._scheduler, self._registry = scheduler, registry
         self._router, self._owners = router, owners
         self._queues = job_queues.JobQueues(scheduler, self._feed_soon)
@@ -32,7 +29,7 @@ class Turns:
         self._queues.install(self._feed)
         job_queues.watch_priorities(self._scheduler, self._number)
 
-    def step(self, now: float) -> None:
+    def step(self) -> None:
         if self._queues.is_contended:
             self._feed_soon()
             self._router.slices.start("spread", lambda: spread(self._scheduler, self._registry, self._queues))
