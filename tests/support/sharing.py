@@ -35,6 +35,7 @@ def check_that_a_borrowed_worker_comes_back(stack, caplog, pool):
         told = f"queued for {pool}, number 1 of 2 in line"
         held = "held by first (2 workers, finishing a task)"
         until(lambda: told in caplog.text and held in caplog.text, "the waiter to be told of the long task")
+        assert "This model makes room for second" in first.cluster.groups()["gpu"]["reason"]
         shown = " ".join(stack.cli("status", stack.env).stdout.split())
         assert f"{pool} is full {held} in line: second, first" in shown
 

@@ -32,13 +32,13 @@ class Queue:
             return f"{who} waiting for {pool}, and this model is {self.kept}{advice}"
         if not self.workers:
             return None
-        if allowance.ceiling and not allowance.holders:
+        is_yielding = self.delay == "task" and bool(allowance.waiters)
+        if allowance.ceiling and not allowance.holders and not is_yielding:
             return f"{pool} has no room for more"
         place = f", number {allowance.place} of {allowance.queue_length} in line" * bool(allowance.place)
-        so_far = f", {int(self.seconds)} s" * is_timed
-        held = (
-            f". It is held by {listed(allowance.holders, allowance.more_holders)}"
-            if allowance.holders
-            else ""
-        )
-        return f"queued for {pool}{place}{so_far}{held}"
+        sentences = [f"queued for {pool}{place}" + f", {int(self.seconds)} s" * is_timed]
+        if allowance.holders:
+            sentences.append(f"It is held by {listed(allowance.holders, allowance.more_holders)}")
+        if is_yielding:
+            sentences.append(f"This model makes room for {listed(allowance.waiters)} as its running tasks end")
+        return ". ".join(sentences)
