@@ -78,7 +78,8 @@ def shares_of(models: int) -> dict[str, float]:
 
 def saturated(models: int, seconds: float, *, is_declared: bool) -> Scenario:
     """The first model comes alone and takes every GPU. Each has twice the work that it can get done."""
-    chance, shares, jobs = random.Random(0), shares_of(models), []
+    chance, shares = random.Random(0), shares_of(models)
+    jobs: list[Job] = []
     for model, share in shares.items():
         count = round(2 * GPUS * seconds / TASK_SECONDS * share / sum(shares.values()))
         lengths = tuple(TASK_SECONDS * chance.uniform(0.8, 1.2) for _ in range(count))

@@ -29,6 +29,8 @@ class Claim:
     delay: Delay | None = None
     # On a node that is up.
     start_seconds: float = 0
+    # Whether its tasks wait for the pool while its scheduler has nothing else to run.
+    is_blocked: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Allowance:
     is_behind_reservation: bool = False
     # The most instances that the pool could hold, where that is certain.
     most: int | None = None
+    # Whether all that hold the pool are blocked too, and this is the one that must give up.
+    is_deadlocked: bool = False
 
 
 @dataclass(frozen=True)

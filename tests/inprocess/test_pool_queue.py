@@ -8,6 +8,7 @@ from distributed import wait
 
 from daskstack import WorkerStartError, on
 from daskstack.agent.scaling.autoscaler import YIELD_SECONDS
+from daskstack.agent.scaling.pool_queue import DEADLOCK_SECONDS
 from daskstack.protocol.shares import Allowance, Holder
 from daskstack.protocol.units import Trouble
 from tests.inprocess.model import CPU, GPU
@@ -145,3 +146,21 @@ def test_of_two_workers_the_one_without_a_long_task_is_given_back(start):
 
     until(lambda: model.do(age_the_task) or model.advance(1) or len(model.pods("gpu")) == 1, "one to go")
     assert gone not in model.pods("gpu") and futures[quick].result() == gone
+
+
+def test_a_deadlock_that_lasts_fails_the_tasks_that_wait(start):
+    model = start(cpu=CPU, gpu=SHARED)
+    allow(model, Allowance(0, **BEHIND))
+    client, gate = model.connect(), model.gate()
+    running, future = client.submit(held, gate), client.submit(on("gpu")(tasks.group))
+    until(model.executing, "the other group's task to run")
+    assert claim(model).need == 1 and not claim(model).is_blocked
+    gate.set()
+    until(lambda: claim(model).is_blocked, "the controller to hear")
+    allow(model, Allowance(0, is_deadlocked=True, **BEHIND))
+    model.advance(DEADLOCK_SECONDS - 1)
+    assert future.status == "pending"
+    model.advance(1)
+    with pytest.raises(WorkerStartError, match=r"Deadlock: the cluster \(4 GPUs\) is held by vision"):
+        future.result()
+    assert running.result() in model.pods("cpu")

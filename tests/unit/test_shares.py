@@ -205,3 +205,33 @@ def test_a_waiter_is_told_its_place_and_the_first_holders():
     # The one that has been asked to leave comes first.
     assert [str(one) for one in told.holders] == [f"{name} (1 worker)" for name in "fabc"]
     assert world.shares.status["gpu"].queue == ["late", "f"]
+
+
+@pytest.mark.parametrize(
+    ("holds", "waits", "expected"),
+    [
+        pytest.param({"a": "x", "b": "y"}, {"a": "y", "b": "x"}, {"b"}, id="each for the other"),
+        pytest.param({"a": "x", "b": "y"}, {"a": "y", "b": "x", "c": "x"}, {"b"}, id="and a bystander"),
+        pytest.param({"a": "x", "b": "y", "c": "z"}, {"a": "y", "b": "z", "c": "x"}, {"c"}, id="a ring"),
+        pytest.param({"a": "x", "b": "y", "c": "z"}, {"a": "y", "b": "z"}, set(), id="a chain"),
+        pytest.param({"a": "x", "b": "y", "c": "y"}, {"a": "y", "b": "x"}, set(), id="a holder at work"),
+    ],
+)
+def test_one_model_of_a_deadlock_is_told_to_give_up(holds, waits, expected):
+    def tenant(model, pool, claim):
+        shape = Shape(pool, gpus=1, pool=pool, capacity={"gpus": list(holds.values()).count(pool)})
+        return Tenant(
+            Unit(model + pool, Declaration.of_group(model, shape), claim.reserved),
+            shape,
+            claim,
+            claim.reserved,
+        )
+
+    tenants = [tenant(model, pool, Claim(1, 1, reserved=1)) for model, pool in holds.items()]
+    tenants += [tenant(model, pool, Claim(1, 1, is_blocked=True)) for model, pool in waits.items()]
+    shares = Shares()
+    shares.review(tenants, 0)
+    told = {
+        one.model for one in tenants for each in shares.allowances([one.unit]).values() if each.is_deadlocked
+    }
+    assert told == expected

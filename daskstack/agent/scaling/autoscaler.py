@@ -1,6 +1,7 @@
 """Turns a model's work into the number of workers that each group should have."""
 
 import contextlib
+import itertools
 import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -156,7 +157,13 @@ class Autoscaler:
             reserved=self._reservations.held(group),
             delay=wait.queue.delay,
             start_seconds=usual(starts, "image") or usual(starts, "process") or ASSUMED_SECONDS["process"],
+            is_blocked=bool(wait.queue.workers and wait.tasks and not wait.target) and self._runs_nothing(),
         )
+
+    def _runs_nothing(self) -> bool:
+        is_starting = any(one.wait.serving < one.wait.target for one in self._groups.values())
+        workers = itertools.chain.from_iterable(self._registry.workers.values())
+        return not is_starting and not any(worker.processing for worker in workers)
 
     def _follow_shapes(self, now: float) -> None:
         for name in self._groups.keys() - self._registry.shapes.keys():

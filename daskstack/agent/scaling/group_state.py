@@ -46,6 +46,7 @@ class GroupState:
     # Those of `wanted` that are not merely idle, and since when the pool has lacked room for some.
     claimed: int = 0
     queued_since: float = math.inf
+    deadlocked_since: float = math.inf
     # When a task last ended, or no worker had one that had not started.
     progressed_at: float = math.inf
     # Since when tasks have waited while the group ran nothing, and was impaired or held at zero.

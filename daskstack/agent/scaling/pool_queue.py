@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from daskstack.protocol.shares import Allowance, Delay, describe_pool, listed
 
+# A job may yet release what it holds, so a deadlock gets this long to end by itself.
+DEADLOCK_SECONDS = 300
+
 
 @dataclass(frozen=True)
 class Queue:
@@ -12,6 +15,7 @@ class Queue:
     # The instances that the group needs and the pool has no room for, and since how long.
     workers: int = 0
     seconds: float = 0
+    deadlocked_seconds: float = 0
     # Why it has more instances than it is allowed, and in words if only its jobs can change that.
     delay: Delay | None = None
     kept: str = ""
@@ -23,6 +27,17 @@ class Queue:
     @property
     def is_behind_others(self) -> bool:
         return bool(self.workers and self.allowance.holders)
+
+    @property
+    def failure(self) -> str | None:
+        if self.deadlocked_seconds < DEADLOCK_SECONDS:
+            return None
+        holders = listed(self.allowance.holders, self.allowance.more_holders)
+        return (
+            f"Deadlock: {describe_pool(self.pool, self.allowance.capacity)} is held by {holders}, whose work "
+            "waits for the workers that this model holds. End this job to let the others go on, and run it "
+            "again. To prevent this, raise a pool's capacity, or release results and reservations sooner."
+        )
 
     def reason(self, *, is_timed: bool) -> str | None:
         allowance, pool = self.allowance, describe_pool(self.pool, self.allowance.capacity)
@@ -40,5 +55,9 @@ class Queue:
         if allowance.holders:
             sentences.append(f"It is held by {listed(allowance.holders, allowance.more_holders)}")
         if is_yielding:
-            sentences.append(f"This model makes room for {listed(allowance.waiters)} as its running tasks end")
+            sentences.append(
+                f"This model makes room for {listed(allowance.waiters)} as its running tasks end"
+            )
+        if allowance.is_deadlocked:
+            sentences.append("They wait for the workers that this model holds")
         return ". ".join(sentences)

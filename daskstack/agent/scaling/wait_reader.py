@@ -74,9 +74,13 @@ class WaitReader:
     def _queue(self, shape: Shape, state: GroupState, lacking: int, now: float) -> Queue:
         registry, kept = self._registry, state.scale_down
         state.queued_since = min(state.queued_since, now) if lacking > 0 else math.inf
-        if (allowance := registry.allowances.get(shape.name)) is None:
+        allowance = registry.allowances.get(shape.name)
+        is_deadlocked = allowance and allowance.is_deadlocked
+        state.deadlocked_since = min(state.deadlocked_since, now) if is_deadlocked else math.inf
+        if allowance is None:
             return Queue()
-        queue = Queue(shape.pool, allowance, max(lacking, 0), max(now - state.queued_since, 0))
+        queued, deadlocked = max(now - state.queued_since, 0), max(now - state.deadlocked_since, 0)
+        queue = Queue(shape.pool, allowance, max(lacking, 0), queued, deadlocked)
         if len(registry.joined(shape.name)) <= allowance.ceiling:
             return queue
         if kept.unmovable_bytes:

@@ -113,7 +113,7 @@ class Wait:
         if self.serving or self.impaired.is_working:
             return None
         if self.ceiling and not self.impaired.count:
-            return self.shortfall
+            return self.shortfall or self.queue.failure
         if self.stuck_seconds < self.shape.start_timeout:
             return None
         return f"No worker of the group {self.shape.name!r} could work within {self._timeout}: {self.reason}"

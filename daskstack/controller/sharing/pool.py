@@ -51,7 +51,7 @@ class SharedPool:
         self._accounts.settle({one.name for one in tenants}, now)
         self.declared = _least(*(one.shape.capacity for one in tenants))
         # A generation that is alone gains nothing from a queue, and is told the cluster's own words.
-        is_shared = len({(one.model, one.unit.declaration.generation) for one in tenants}) > 1
+        is_shared = len({one.owner for one in tenants}) > 1
         self.capacity = _least(self.declared, self.grants.limit if is_shared else {})
         ceilings = {seat.tenant.name: seat.ceiling for seat in self.seats}
         seats = [self._seat(one, ceilings) for one in tenants]

@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from daskstack.controller.sharing.allocator import take
+from daskstack.controller.sharing.deadlocks import to_give_up
 from daskstack.controller.sharing.pool import Seat, SharedPool
 from daskstack.controller.sharing.tenants import Tenant
 from daskstack.protocol.shares import Allowance, Holder, PoolStatus
@@ -32,13 +33,14 @@ class Shares:
                 by_pool.setdefault(tenant.shape.pool, []).append(tenant)
         before, self._terms, self.status = self._terms, {}, {}
         for name, own in by_pool.items():
-            pool = self._pools[name]
-            pool.review(own, now)
-            queue = _Queue(pool, now)
+            self._pools[name].review(own, now)
+        deadlocked = to_give_up(seat for pool in self._pools.values() for seat in pool.seats)
+        for name, pool in self._pools.items():
+            queue = _Queue(pool, deadlocked, now)
             for seat in pool.seats:
                 most = seat.ceiling + seat.trial if pool.capacity else math.inf
                 self._terms[seat.tenant.name] = most, queue.allowance(seat)
-            if pool.capacity and own:
+            if pool.capacity and pool.seats:
                 self.status[name] = queue.status
         return {name for name in {*before, *self._terms} if before.get(name) != self._terms.get(name)}
 
@@ -58,8 +60,8 @@ class Shares:
 class _Queue:
     """Who holds a pool, and who waits for it."""
 
-    def __init__(self, pool: SharedPool, now: float) -> None:
-        self._pool, self._is_certain = pool, pool.grants.is_certain(now)
+    def __init__(self, pool: SharedPool, deadlocked: Collection[str], now: float) -> None:
+        self._pool, self._deadlocked, self._is_certain = pool, deadlocked, pool.grants.is_certain(now)
         waiting = pool.queue
         self._places = {seat.tenant.name: place for place, seat in enumerate(waiting, 1)}
         holding = sorted(
@@ -89,6 +91,7 @@ class _Queue:
             more_holders=max(len(self._holders) - (tenant.name in self._holders) - _MOST_NAMED, 0),
             waiters=list(itertools.islice(waiters, _MOST_NAMED)),
             is_behind_reservation=is_unserved and self._has_other_reservation(seat),
+            is_deadlocked=tenant.name in self._deadlocked,
             most=None if math.isinf(most) else int(most),
         )
 

@@ -40,6 +40,11 @@ class Tenant:
         return self.unit.declaration.model
 
     @property
+    def owner(self) -> tuple[str, str]:
+        """Its model and generation, which have one scheduler."""
+        return self.model, self.unit.declaration.generation
+
+    @property
     def is_active(self) -> bool:
         return bool(self.claim.wanted or self.unit.instances)
 
