@@ -44,11 +44,11 @@ def main() -> int:
         first.cancel(backlog)
         start = statistics.median(starts)
         goal = TASK_SECONDS + 2 * start
-        verdict = f"goal at most {goal:.3g} s: {'met' if statistics.median(waits) <= goal else 'MISSED'}"
+        verdict = f"goal at most {goal:.3g} s: {'met' if max(waits) <= goal else 'MISSED'}"
         print(f"a start: {spread(starts)}; beside a backlog: {spread(waits)}; {verdict}", flush=True)
         fairness = _share(clients, shares, STARTS_PER_TASK * start)
         print(f"{MODELS} models with tasks of {STARTS_PER_TASK * start:.1f} s: {fairness}", flush=True)
-    return not fairness.is_met or statistics.median(waits) > goal
+    return not fairness.is_met or max(waits) > goal
 
 
 def _submit(client: Any, count: int, seconds: float) -> list[Any]:

@@ -18,7 +18,6 @@ from daskstack.agent.instances.handover import Handover
 from daskstack.agent.instances.record import EMPTYING, InstanceRecord, State
 from daskstack.agent.instances.registry import Registry
 from daskstack.agent.instances.scale_down import (
-    LONG_SECONDS,
     Candidate,
     ScaleDown,
     cheaper_group_for_results,
@@ -37,6 +36,8 @@ STALL_SECONDS = 60
 SECONDS_BETWEEN_TRIES = 60
 # A result with nowhere to go is waited for this long, since its job may be about to fetch and release it.
 RELEASE_SECONDS = 3
+# A drain that must wait longer for a task is better done on another instance.
+LONG_SECONDS = 5
 _POLL_SECONDS = 0.02
 # The drains let the event loop run after this much work, and rest this many times as long after each round.
 _SLICE_SECONDS, _REST_FACTOR = 0.005, 3
@@ -290,7 +291,10 @@ class DrainManager:
             unique_bytes=max(unique, int(holds_results)),
             blocked_reason=blocked_reason,
             node=record.pod.node if record.pod else "",
-            seconds_left=record.seconds_left,
+            # A few seconds matter only to a model that waits for the room.
+            seconds_left=max(
+                record.seconds_left, LONG_SECONDS * (record.group not in self._registry.allowances)
+            ),
         )
 
     def _room_in(self, group: str) -> int:

@@ -10,9 +10,6 @@ from dask.utils import format_bytes
 from daskstack.agent.scaling.demand import MEMORY_TARGET
 from daskstack.protocol.units import Shape
 
-# A drain that must wait longer for a task is better done on another instance.
-LONG_SECONDS = 5
-
 
 @dataclass(frozen=True)
 class Candidate:
@@ -121,7 +118,7 @@ def _best_to_lose(candidates: Collection[Candidate], shared_nodes: Collection[st
         node = () if is_kept else (instances[one.node], unique_bytes[one.node], one.node)
         return (
             one.blocked_reason is not None,
-            max(one.seconds_left, LONG_SECONDS),
+            one.seconds_left,
             one.tasks,
             is_kept,
             node,
