@@ -13,7 +13,7 @@ from tests.support.tasks import running
 from tests.support.waiting import until_equal
 
 RUNS, TASK_SECONDS = 7, 3
-MODELS, SHARING_SECONDS, STARTS_PER_TASK = 6, 900, 10
+MODELS, SHARING_SECONDS, STARTS_PER_TASK = 6, 1200, 10
 _GROUPS = {
     # It takes the results of GPU workers that are given back.
     "cpu": {"pool": "cpu", "memory": "1Gi", "max": 1},
