@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 from distributed import Client
+from distributed.worker import thread_state
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 import daskstack
@@ -150,6 +151,32 @@ def test_quick_calls_are_batched_and_two_generators_do_not_mix(start):
         assert list(few) == [0, 1, 2]
         assert list(many) == [n**2 for n in range(20_000)]
     assert runs[1].n_dispatched_batches < 2 * MOST_AHEAD
+
+
+def inner():
+    """Its group, and whether it runs in a task of its own."""
+    return daskstack.current_group(), getattr(thread_state, "key", "").startswith("batch_of_inner")
+
+
+def nested(n_jobs):
+    return set(Parallel(n_jobs=n_jobs)(delayed(inner)() for _ in range(3)))
+
+
+def test_a_nested_call_spreads_over_the_same_group_only_if_it_asks_to(start):
+    model = start(cpu=CPU, gpu=GPU | {"max": 1})
+    model.connect()
+    with daskstack.on("gpu"):
+        results = parallel(delayed(nested)(n_jobs) for n_jobs in (None, 2, -1))
+    assert results == [{("gpu", False)}, {("gpu", True)}, {("gpu", True)}]
+    assert not model.pods("cpu")
+
+
+def test_a_nested_call_makes_no_task_under_resources_or_a_reservation(start):
+    client = start(cpu=CPU, gpu=GPU | {"max": 1}).connect()
+    for block in (daskstack.on(gpus=1), client.cluster.reserve(1, group="gpu")):
+        with block:
+            (results,) = parallel([delayed(nested)(2)])
+        assert [is_task for _, is_task in results] == [False]
 
 
 def test_a_client_of_another_cluster_keeps_joblibs_own_backend(start):
