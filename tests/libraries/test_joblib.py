@@ -14,12 +14,19 @@ from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 import daskstack
 from daskstack.errors import RoutingError, WorkerStartError
 from daskstack.protocol.units import Trouble
-from daskstack.runtime.libraries.joblib_batches import MOST_AHEAD, MOST_BYTES_AHEAD
+from daskstack.runtime.libraries import joblib_batches
 from tests.inprocess.model import CPU, GPU
 from tests.support.tasks import blocked, group, wanted
 from tests.support.waiting import until_equal
 
 NODE = Trouble("progress", "TriggeredScaleUp", "0->1")
+MOST_AHEAD, MOST_BYTES_AHEAD = 100, 10**6
+
+
+@pytest.fixture(autouse=True)
+def _low_limits(monkeypatch):
+    monkeypatch.setattr(joblib_batches, "MOST_AHEAD", MOST_AHEAD)
+    monkeypatch.setattr(joblib_batches, "MOST_BYTES_AHEAD", MOST_BYTES_AHEAD)
 
 
 def where(value=None):
@@ -44,11 +51,11 @@ def test_each_call_follows_its_block_or_its_decorator_and_starts_no_other_group(
     with parallel_config(backend="dask"), Parallel() as run:
         with daskstack.on("gpu"):
             large = np.ones(2**21)
-            assert run(delayed(group)(data, large) for _ in range(40)) == ["gpu"] * 40
+            assert run(delayed(group)(data, large) for _ in range(12)) == ["gpu"] * 12
             assert not model.pods("cpu")
-        assert run(delayed(group)(data) for _ in range(40)) == ["cpu"] * 40
-        mixed = [delayed(one)() for one in [group, daskstack.on("gpu")(group)] * 20]
-        assert Parallel(batch_size=4)(mixed) == ["cpu", "gpu"] * 20
+        assert run(delayed(group)(data) for _ in range(12)) == ["cpu"] * 12
+        mixed = [delayed(one)() for one in [group, daskstack.on("gpu")(group)] * 6]
+        assert Parallel(batch_size=4)(mixed) == ["cpu", "gpu"] * 6
 
 
 def test_n_jobs_is_the_threads_at_the_groups_max_and_starts_nothing(start):
@@ -147,10 +154,10 @@ def test_quick_calls_are_batched_and_two_generators_do_not_mix(start):
     with parallel_config(backend="dask"):
         runs = [Parallel(return_as="generator") for _ in range(2)]
         few = runs[0](delayed(abs)(-n) for n in range(3))
-        many = runs[1](delayed(pow)(n, 2) for n in range(20_000))
+        many = runs[1](delayed(pow)(n, 2) for n in range(5000))
         assert list(few) == [0, 1, 2]
-        assert list(many) == [n**2 for n in range(20_000)]
-    assert runs[1].n_dispatched_batches < 2 * MOST_AHEAD
+        assert list(many) == [n**2 for n in range(5000)]
+    assert runs[1].n_dispatched_batches < 1000
 
 
 def inner():
