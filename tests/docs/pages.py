@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 README, WALKTHROUGH = ROOT / "README.md", ROOT / "docs/getting-started.md"
+LIBRARIES = ROOT / "docs/libraries.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.docs.pages import PAGES, README, WALKTHROUGH, blocks
+from tests.docs.pages import LIBRARIES, PAGES, README, WALKTHROUGH, blocks
 
-SNIPPETS = [block for page in PAGES if page != WALKTHROUGH for block in blocks(page, "python")]
+# Those two pages have tests of their own.
+SNIPPETS = [
+    block for page in PAGES if page not in (WALKTHROUGH, LIBRARIES) for block in blocks(page, "python")
+]
 PROGRAMS = [block for block in SNIPPETS if "daskstack.components" in block.text]
 ON_PROD = [block for block in SNIPPETS if '("prod"' in block.text and block not in PROGRAMS]
 ON_DEV = [block for block in SNIPPETS if block not in PROGRAMS + ON_PROD]
