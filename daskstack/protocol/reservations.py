@@ -40,7 +40,7 @@ class Reserve(Request[Grant]):
     client: str
     count: int
     seconds: float | None = None
-    # Whether the client's process holds a reservation that this scheduler cannot tell is the same job's.
+    # Whether the client's process holds a reservation whose block this wait could hold up.
     holds_another: bool = False
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -27,8 +26,8 @@ _ERRORS = {"impossible": ScaleError, "no-workers": WorkerStartError, "timeout": 
 
 # The blocks that this thread or coroutine is in, the innermost first.
 _entered: ContextVar[tuple["Reservation", ...]] = ContextVar("daskstack_reservations", default=())
-# Those of the whole process, each with its thread.
-_held: dict["Reservation", int] = {}
+# Those of the whole process.
+_held: set["Reservation"] = set()
 
 
 class Reservation:
@@ -93,16 +92,22 @@ class Reservation:
             )
         patches.install()
         self._name = new_name(self._group)
-        holds_another = any(self._could_deadlock(*entry) for entry in list(_held.items()))
+        holds_another = any(map(self._could_deadlock, list(_held)))
         return Reserve(self._name, self._client.id, self._count, self._seconds, holds_another)
 
-    def _could_deadlock(self, other: "Reservation", thread: int) -> bool:
-        """Another client of the same model is another job, unless this wait would block it for ever."""
+    def _could_deadlock(self, other: "Reservation") -> bool:
+        """Whether the other's block could be held up by this wait, so that this must not wait for one."""
         if other._is_closed:
             return False
-        if other._client.scheduler.address != self._client.scheduler.address:
-            return True
-        return self._seconds is None and not self._client.asynchronous and thread == threading.get_ident()
+        is_nested, is_endless = other in _entered.get(), self._seconds is None
+        if (
+            other._client is not self._client
+            and other._client.scheduler.address == self._client.scheduler.address
+        ):
+            # Another client of the same model is another job, unless this wait would block it for ever.
+            return is_nested and is_endless
+        # Another thread may be independent of the block. If it is not, its timeout ends the wait.
+        return is_nested or is_endless
 
     async def _reserve(self, request: Reserve) -> list[str]:
         try:
@@ -118,7 +123,7 @@ class Reservation:
     def _enter(self) -> list[str]:
         client, outer = self._client, on_blocks.current()
         follow_blocks(client, functools.partial(_names, client), functools.partial(_scatter_to, client))
-        _held[self] = threading.get_ident()
+        _held.add(self)
         _entered.set((self, *_entered.get()))
         # The mark keeps what is defined here on the group, even if it is computed after the block.
         is_within = outer is not None and self._group in (outer.mark.groups or (self._group,))
@@ -131,7 +136,7 @@ class Reservation:
     def _leave(self) -> None:
         on_blocks.leave()
         _entered.set(tuple(one for one in _entered.get() if one is not self))
-        del _held[self]
+        _held.remove(self)
 
     def _finish(self) -> Released | None:
         released: Released | None = None if self._is_closed else self._client.sync(self._release)

@@ -18,6 +18,8 @@ Memory = str | float
 def pick_group(shapes: Mapping[str, Shape], name: str | None, *, needs_gpus: bool = False) -> Shape:
     """The group named, or else the default one. For GPUs, the smallest group that has any."""
     if name is not None:
+        if not isinstance(name, str):
+            raise ScaleError(f"group={shown(name)} is not the name of one group: {', '.join(shapes)}.")
         if name not in shapes:
             raise ScaleError(f"This model has no group {name!r}. {suggest(name, shapes)}")
         return shapes[name]

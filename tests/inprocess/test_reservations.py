@@ -16,6 +16,7 @@ from distributed import get_worker, wait, worker_client
 
 import daskstack
 from daskstack import ScaleError, WorkerLostError, WorkerStartError, WorkerTimeoutError, on
+from daskstack.agent.reservations.rules import deadlocked
 from daskstack.protocol.shares import Allowance
 from daskstack.protocol.units import OUT_OF_MEMORY, Trouble
 from tests.inprocess.controller import Pod
@@ -178,6 +179,72 @@ def test_reservations_take_turns_and_one_that_could_deadlock_fails_at_once(start
     assert large.error is small.error is None
 
 
+def test_another_thread_may_wait_for_its_own_jobs_reservation_only_with_a_timeout(start):
+    model, elsewhere = start(cpu=CPU | {"max": 1}), start(cpu=CPU)
+    client, far = model.connect(), elsewhere.connect()
+    with client.cluster.reserve(1) as addresses:
+        assert "give this one a timeout" in str(Holder(model, client, 1).granted())
+        with pytest.raises(ScaleError, match="holds one"), client.cluster.reserve(1, timeout=600):
+            pass
+        with far.cluster.reserve(1):
+            assert "holds one" in str(Holder(model, model.connect(), 1).granted())
+            patient = Holder(model, client, 1, timeout=600)
+            model.advance()
+            assert patient.addresses is patient.error is None
+    assert patient.granted() == addresses
+    patient.end()
+
+
+def test_a_coroutine_cannot_wait_for_its_own_reservation_through_another_client(start):
+    model = start(cpu=CPU | {"max": 1})
+
+    async def job():
+        async with (
+            model.connect(asynchronous=True) as one,
+            model.connect(asynchronous=True) as other,
+            one.cluster.reserve(1),
+            other.cluster.reserve(1),
+        ):
+            pass
+
+    with pytest.raises(ScaleError, match="holds one"):
+        asyncio.run(asyncio.wait_for(job(), 60))
+
+
+def test_of_two_jobs_that_need_each_others_reserved_group_the_later_fails(start):
+    model = start(cpu=CPU | {"max": 1}, gpu=GPU | {"max": 1})
+    first, second, bystander, gate = model.connect(), model.connect(), model.connect(), model.gate()
+    with first.cluster.reserve(1, "gpu"):
+        busy = first.submit(held_at, gate)
+        with second.cluster.reserve(1, "cpu"):
+            earlier, later = first.submit(on("cpu")(tasks.group)), second.submit(on("gpu")(tasks.group))
+            innocent = bystander.submit(on("gpu")(abs), -1)
+            until(lambda: model.do(len, model.scheduler.unrunnable) == 3, "the tasks to wait")
+            # A job whose reserved workers are busy may yet end its block.
+            model.advance(100), model.advance(100)
+            assert model.do(len, model.scheduler.unrunnable) == 3
+            gate.set(), busy.result()
+            model.advance_until(later.done, "the later job's task to fail")
+            with pytest.raises(ScaleError, match="reserved every worker of 'gpu'.* waits for 'cpu'"):
+                later.result()
+        assert earlier.result() == "cpu"
+    assert innocent.result() == 1
+
+
+@pytest.mark.parametrize(
+    ("waits", "expected"),
+    [
+        ({"a": ["b"], "b": ["c"], "c": ["a"]}, "abc"),
+        ({"a": ["b"], "b": ["c"]}, ""),
+        ({"a": ["b"], "b": ["a"], "behind": ["a"]}, "ab"),
+        ({"a": ["bc"], "b": ["a"]}, ""),
+        ({"a": ["c", "b"], "b": ["a"]}, "ab"),
+    ],
+)
+def test_only_the_jobs_of_a_circle_that_nobody_else_could_end_are_deadlocked(waits, expected):
+    assert deadlocked({job: list(map(frozenset, some)) for job, some in waits.items()}) == set(expected)
+
+
 def test_it_follows_the_controllers_allowance(start):
     model, elsewhere = start(cpu=CPU), start(cpu=CPU)
     client, other = model.connect(), model.connect()
@@ -218,6 +285,7 @@ def test_it_follows_the_controllers_allowance(start):
         ({"n": 1.5}, "whole number"),
         ({"n": "gpu"}, "whole number"),
         ({"n": 1, "group": "gup"}, "no group 'gup'"),
+        ({"n": 1, "group": ["cpu", "gpu"]}, "of one group"),
         ({"n": 1, "timeout": -1}, "is not a time"),
     ],
 )

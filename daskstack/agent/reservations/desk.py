@@ -12,7 +12,8 @@ from daskstack.agent.news import News
 from daskstack.agent.reservations.book import Reservation, Reservations
 from daskstack.agent.reservations.fence import Fence
 from daskstack.agent.reservations.losses import Losses
-from daskstack.agent.reservations.rules import Standing
+from daskstack.agent.reservations.rules import Standing, most_in_pool
+from daskstack.agent.reservations.standoffs import Standoffs
 from daskstack.agent.routing.router import Router
 from daskstack.agent.scaling.autoscaler import Autoscaler
 from daskstack.agent.scaling.task_index import TaskIndex
@@ -43,6 +44,7 @@ class Desk:
         self._autoscaler, self._tasks, self._book, self._fence = autoscaler, tasks, book, fence
         self._news, self._steps, self._clock = news, steps, clock
         self.losses = Losses(scheduler, router, tasks, book, news)
+        self._standoffs = Standoffs(router, tasks, book, fence.is_for)
         # After Ctrl-C, a `Release` can overtake its `Reserve`.
         self._ended: deque[str] = deque(maxlen=_MOST_ENDED)
         # By group, for the jobs whose tasks wait beside its reservations.
@@ -70,6 +72,7 @@ class Desk:
         self._narrators = {group: self._narrators.get(group) or Narrator() for group in groups}
         for group in groups:
             self._help_other_work(group, now)
+        self._standoffs.step(set(filter(self._is_all_reserved, groups)), now)
 
     async def _reserve(self, request: Reserve, comm: Comm) -> Grant:
         over = Grant(
@@ -145,6 +148,7 @@ class Desk:
     def _standing(self, one: Reservation) -> Standing:
         group, waiting = one.group, self._book.waiting(one.group)
         holders = {other.request.client for other in self._book.begun()}
+        is_endless = one.request.seconds is None
         return Standing(
             shape=self._registry.shapes[group],
             asked=one.request.count,
@@ -152,7 +156,7 @@ class Desk:
             held=self._book.held(group),
             ahead=sum(other.request.count for other in waiting[: waiting.index(one)]),
             allowance=self._registry.allowances.get(group),
-            holds_another=one.request.holds_another or one.request.client in holders,
+            holds_another=one.request.holds_another or (is_endless and one.request.client in holders),
         )
 
     def _help_other_work(self, group: str, now: float) -> None:
@@ -175,6 +179,12 @@ class Desk:
             self._news.repeat(
                 f"{news}, and it can get no more", self._scheduler.client_comms.keys() - holders
             )
+
+    def _is_all_reserved(self, group: str) -> bool:
+        if (shape := self._registry.shapes.get(group)) is None:
+            return False
+        most = min(self._autoscaler.ceiling(group), most_in_pool(shape, self._registry.allowances.get(group)))
+        return 0 < most <= self._book.held(group)
 
     def _is_growing(self, group: str) -> bool:
         """Whether a worker is on its way that will not be a reservation's."""

@@ -63,7 +63,7 @@ class Fence:
         needed = scheduler_ops.shuffling_workers(self._scheduler) | {
             task.processing_on.address
             for task in self._parents
-            if task.processing_on and not self._is_for(one, task)
+            if task.processing_on and not self.is_for(one, task)
         }
         fit = [record for record in others if self._is_fit(one, record, pinned, needed)]
         one.unfit = len(others) - len(fit)
@@ -72,7 +72,7 @@ class Fence:
 
         def delay(record: InstanceRecord) -> tuple[object, ...]:
             workers = record.workers
-            is_busy = any(not self._is_for(one, task) for worker in workers for task in worker.processing)
+            is_busy = any(not self.is_for(one, task) for worker in workers for task in worker.processing)
             is_awaited = any(worker.address in pinned for worker in workers)
             # One that is being cleared gives way only to one that is clear, or none would ever be.
             is_new = workers[0] not in one.members
@@ -98,9 +98,9 @@ class Fence:
     def clear(self, one: Reservation) -> list[TaskState]:
         """Moves other jobs' tasks off the members. Returns those that are still there, or on their way."""
         moves = scheduler_ops.moves_under_way(self._scheduler)
-        left = [task for task, thief in moves.items() if thief in one.members and not self._is_for(one, task)]
+        left = [task for task, thief in moves.items() if thief in one.members and not self.is_for(one, task)]
         for worker in one.members:
-            foreign = [task for task in worker.processing if not self._is_for(one, task)]
+            foreign = [task for task in worker.processing if not self.is_for(one, task)]
             self._admission.take_back(worker, foreign)
             left += foreign
         return left
@@ -113,6 +113,9 @@ class Fence:
 
     def stop_adopting(self, one: Reservation) -> None:
         self._unseen.pop(one, None)
+
+    def is_for(self, one: Reservation, task: TaskState) -> bool:
+        return any(job.client == one.request.client for job in self._owners.of(task.key))
 
     def _graph_came(self, client: str, parent: Any, keys: Iterable[Any]) -> None:
         for one, unseen in list(self._unseen.items()):
@@ -143,19 +146,16 @@ class Fence:
                 return False
             insisting = filter(self._router.is_pinned, worker.processing if worker.address in pinned else ())
             staying = (*worker.actors, *worker.long_running, *insisting)
-            if self._condition(worker).abandoned or not all(self._is_for(one, task) for task in staying):
+            if self._condition(worker).abandoned or not all(self.is_for(one, task) for task in staying):
                 return False
         return True
-
-    def _is_for(self, one: Reservation, task: TaskState) -> bool:
-        return any(job.client == one.request.client for job in self._owners.of(task.key))
 
     def _may_run(self, task: TaskState, worker: WorkerState) -> bool:
         own, is_named = self._router.route(task).reservation, self._is_named(task, worker)
         if (one := self._book.by_name.get(reservation_of(worker) or "")) is None:
             return own is None or is_named
         # Until it begins, a task that names the worker gets it, since running tasks may be waiting for it.
-        return own == one.name or (is_named and (not one.has_begun or self._is_for(one, task)))
+        return own == one.name or (is_named and (not one.has_begun or self.is_for(one, task)))
 
     def _is_named(self, task: TaskState, worker: WorkerState) -> bool:
         hosts = map(self._scheduler.coerce_hostname, task.host_restrictions or ())

@@ -1,6 +1,6 @@
 """When a reservation must wait, when it must fail, and what its tasks require. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from daskstack.agent.routing.routes import Requirements, fits
@@ -51,7 +51,8 @@ class Standing:
             return (
                 f"Cannot reserve {asked} of {name!r}: that would wait for a reservation to end while this "
                 "job holds one, so both could wait for ever. Reserve all the workers in one call, or end "
-                "the first block before the second."
+                "the first block before the second. If they are in independent threads, give this one a "
+                "timeout."
             )
         return None
 
@@ -66,15 +67,29 @@ class Standing:
 
     @property
     def _most(self) -> float:
-        declared = how_many_fit(self.shape.requests, self.shape.capacity)
-        known = self.allowance.most if self.allowance else None
-        return declared if known is None else min(declared, known)
+        return most_in_pool(self.shape, self.allowance)
 
     @property
     def _is_behind_reservation(self) -> bool:
         if self.allowance and self.allowance.is_behind_reservation:
             return True
         return self.held + self.ahead + self.asked > min(self.ceiling, self._most)
+
+
+def most_in_pool(shape: Shape, allowance: Allowance | None) -> float:
+    declared = how_many_fit(shape.requests, shape.capacity)
+    return declared if allowance is None or allowance.most is None else min(declared, allowance.most)
+
+
+def deadlocked(waits: Mapping[str, Collection[frozenset[str]]]) -> set[str]:
+    """The jobs that hold each other up. Each of a job's waits is the jobs of which any one could end it."""
+    jobs = set(waits)
+    while True:
+        hopeless = {job: [holders for holders in waits[job] if holders <= jobs] for job in jobs}
+        awaited = {holder for some in hopeless.values() for holders in some for holder in holders}
+        if (left := {job for job in awaited if hopeless[job]}) == jobs:
+            return jobs
+        jobs = left
 
 
 def within(required: Requirements, reservations: str, shapes: Mapping[str, Shape]) -> Requirements:
