@@ -108,6 +108,23 @@ def test_what_dask_computes_to_plan_a_sort_runs_on_the_group_too(client):
     assert PLACES == ["gpu"] * 8
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine")
+def test_a_block_can_repartition_by_size():
+    """Without a cluster: in one process, Dask's client and scheduler would deadlock over this plan."""
+    with dask.config.set(scheduler="sync"), on("gpu"):
+        assert dd.from_pandas(TABLE, 4).repartition(partition_size=200).compute().equals(TABLE)
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_an_array_can_become_a_column_of_a_routed_frame(client, is_inside):
+    with on("gpu"):
+        rows = note(dd.from_pandas(TABLE, 4))
+    with on("gpu") if is_inside else contextlib.nullcontext():
+        rows["score"] = rows.b.values * 2
+    assert rows.compute().equals(TABLE.assign(score=TABLE.b * 2))
+    assert set(PLACES) == {"gpu"}
+
+
 def test_a_step_runs_once_however_many_groups_use_it_and_once_on_each_that_defines_it(client):
     rows = note(dd.from_pandas(TABLE, 2))
     with on("gpu"):

@@ -50,6 +50,7 @@ DATA_FRAMES = tuple(
         "_expr:Expr._layer",
         "_expr:Expr._lower",
         "_expr:Expr._simplify_up",
+        "_expr:Expr.find_operations",
         "_expr:Expr.lower_once",
         "_expr:Expr.rewrite",
         "_expr:Expr.simplify_once",

@@ -1,13 +1,21 @@
 """The changes to Dask's data frames that `with on(...)` needs. Importing this module makes them."""
 
+import contextlib
 import functools
 from typing import Any
 
+from dask.dataframe import io
 from dask.dataframe.dask_expr import _collection, _groupby
 from dask.dataframe.dask_expr import _expr as steps
 
 from daskstack.runtime import on_blocks
-from daskstack.runtime.dask_internals.frame_regions import Region, enclose, planned_mark, without_regions
+from daskstack.runtime.dask_internals.frame_regions import (
+    Region,
+    enclose,
+    planned_mark,
+    planning,
+    without_regions,
+)
 from daskstack.runtime.dask_internals.hooks import gathering_block, outside, wrap
 from daskstack.runtime.on_blocks import Block
 
@@ -52,9 +60,32 @@ def _own(frame: Any, key: Any) -> Any:
     return frame.index if type(step) is steps.Index else frame[step.operand("columns")]
 
 
+def _with_own_key(original: Any, frame: Any, /, other: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(frame, _own(frame, other), *args, **kwargs)
+
+
+def _optimize_frame(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Older Dasks make a frame of the optimised plan before they compute. Its steps have their marks."""
+    with planning(None) if planned_mark.get() else contextlib.nullcontext():
+        return original(*args, **kwargs)
+
+
+def _from_array(original: Any, /, x: Any, columns: Any = None, index: Any = None, meta: Any = None) -> Any:
+    """Dask looks for the index's tasks under its name, which a region loses when it is lowered."""
+    if isinstance(index, _collection.FrameBase) and list(index.expr.find_operations(Region)):
+        with planning(None):
+            index = _collection.new_collection(index.expr.lower_completely())
+    return original(x, columns=columns, index=index, meta=meta)
+
+
+def _always(owner: Any, name: str, hook: Any) -> None:
+    """Unlike `wrap`, this acts outside blocks too, where their frames may be used."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: hook(original, *args, **kwargs)))
+
+
 def _install() -> None:
     frames: Any = _collection
-    grouping: Any = _groupby
     frames.FrameBase._expr = _Plan()
     for owner in steps.Expr.__mro__[:-1]:
         for name in vars(owner).keys() & _PLANNING:
@@ -62,14 +93,10 @@ def _install() -> None:
     # Older Dasks add this step as they add any other.
     if gather := vars(steps.Expr).get("finalize_compute"):
         steps.Expr.finalize_compute = lambda step: _gather(gather, step)  # type: ignore[method-assign]
-    clean_key, set_index = grouping._clean_by_expr, frames.DataFrame.set_index
-
-    @functools.wraps(set_index)
-    def set_own_index(frame: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
-        return set_index(frame, _own(frame, other), *args, **kwargs)
-
-    frames.DataFrame.set_index = set_own_index
-    grouping._clean_by_expr = lambda frame, key: clean_key(frame, _own(frame, key))
+    _always(frames.FrameBase, "optimize", _optimize_frame)
+    _always(frames.DataFrame, "set_index", _with_own_key)
+    _always(_groupby, "_clean_by_expr", _with_own_key)
+    _always(io, "from_dask_array", _from_array)
 
 
 _install()

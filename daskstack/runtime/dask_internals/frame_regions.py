@@ -30,15 +30,15 @@ _Blockwise: Any = steps.Blockwise
 
 def _in_region(method: Callable[..., Any]) -> Any:
     @functools.wraps(method)
-    def planning(region: Any, *args: Any, **kwargs: Any) -> Any:
-        with _planning(region.operand("mark")):
+    def planned(region: Any, *args: Any, **kwargs: Any) -> Any:
+        with planning(region.operand("mark")):
             return method(region, *args, **kwargs)
 
-    return planning
+    return planned
 
 
 @contextlib.contextmanager
-def _planning(mark: Mark | None) -> Iterator[None]:
+def planning(mark: Mark | None) -> Iterator[None]:
     token = planned_mark.set(mark)
     try:
         with on_blocks.suspended():
