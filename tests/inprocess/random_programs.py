@@ -138,6 +138,7 @@ STEPS = {
         "filter": lambda a, b, p: a + b[b.map_partitions(p.each, meta=b._meta) > 30].count(),
         "groupby": lambda a, b, p: a + b.groupby(b % 3).sum().max(),
         "cumsum": lambda a, b, p: a.cumsum() % 101,
+        "same parts": lambda a, b, p: a.repartition(npartitions=3),
         "tasks": lambda a, b, p: _shuffled(a, p, "tasks"),
         "p2p": lambda a, b, p: _shuffled(a, p, "p2p"),
         "merge": lambda a, b, p: _joined(a, p),

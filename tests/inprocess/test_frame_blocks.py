@@ -125,6 +125,17 @@ def test_an_array_can_become_a_column_of_a_routed_frame(client, is_inside):
     assert set(PLACES) == {"gpu"}
 
 
+@pytest.mark.parametrize("before", [None, "highmem"])
+def test_a_later_step_that_changes_nothing_leaves_each_earlier_one_on_its_group(client, before):
+    """Here that is Dask's joining of the result's only part."""
+    with on(before) if before else contextlib.nullcontext():
+        rows = note(dd.from_pandas(TABLE + 2000, 2))
+    with on("gpu"):
+        totals = note(rows.groupby("a").b.sum())
+    assert totals.compute().sum() == (TABLE.b + 2000).sum()
+    assert [before or "cpu"] * 2 + ["gpu"] == PLACES
+
+
 def test_a_step_runs_once_however_many_groups_use_it_and_once_on_each_that_defines_it(client):
     rows = note(dd.from_pandas(TABLE, 2))
     with on("gpu"):

@@ -70,6 +70,14 @@ def _optimize_frame(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
+def _lower_once(original: Any, step: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """If a step lowers to its input, Dask goes on below that. But a region must go before what it holds."""
+    is_above_region = not isinstance(step, Region) and any(isinstance(one, Region) for one in step.operands)
+    if is_above_region and isinstance(lower := step._lower(), Region):
+        step = lower
+    return original(step, *args, **kwargs)
+
+
 def _from_array(original: Any, /, x: Any, columns: Any = None, index: Any = None, meta: Any = None) -> Any:
     """Dask looks for the index's tasks under its name, which a region loses when it is lowered."""
     if isinstance(index, _collection.FrameBase) and list(index.expr.find_operations(Region)):
@@ -87,6 +95,8 @@ def _always(owner: Any, name: str, hook: Any) -> None:
 def _install() -> None:
     frames: Any = _collection
     frames.FrameBase._expr = _Plan()
+    # First, so that the hook below puts this one outside any block too.
+    _always(next(one for one in steps.Expr.__mro__ if "lower_once" in vars(one)), "lower_once", _lower_once)
     for owner in steps.Expr.__mro__[:-1]:
         for name in vars(owner).keys() & _PLANNING:
             wrap(owner, name, _optimize if (owner, name) == (steps.Expr, "optimize") else outside)
