@@ -112,7 +112,11 @@ def test_what_dask_computes_to_plan_a_sort_runs_on_the_group_too(client):
 def test_a_block_can_repartition_by_size():
     """Without a cluster: in one process, Dask's client and scheduler would deadlock over this plan."""
     with dask.config.set(scheduler="sync"), on("gpu"):
-        assert dd.from_pandas(TABLE, 4).repartition(partition_size=200).compute().equals(TABLE)
+        rows = note(dd.from_pandas(TABLE, 4))
+        assert rows.repartition(partition_size=200).compute().equals(TABLE)
+        with on("highmem"):
+            smaller = rows.repartition(partition_size=100)
+    assert smaller.compute(scheduler="sync").equals(TABLE)
 
 
 @pytest.mark.parametrize("is_inside", [True, False])

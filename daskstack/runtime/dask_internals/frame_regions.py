@@ -17,7 +17,7 @@ from dask.graph_manipulation import chunks
 
 from daskstack.marks import Mark
 from daskstack.runtime import on_blocks
-from daskstack.runtime.dask_internals.frame_steps import mark_step
+from daskstack.runtime.dask_internals.frame_steps import has_mark, mark_step
 
 # Dask computes while it plans, as for the divisions of `set_index`. This is the region that it is planning.
 planned_mark: ContextVar[Mark | None] = ContextVar("daskstack_planned_mark", default=None)
@@ -88,7 +88,8 @@ class Region(_Blockwise):  # type: ignore[misc]
             step = lower
         if isinstance(step, Region) and mark in (None, step.mark):
             return step._lower()
-        if mark is None:
+        # What Dask computes to make a plan may hold steps that it has lowered already.
+        if mark is None or has_mark(step):
             return step
         if isinstance(step, Region):
             # The block only selected from another group's frame. The result still belongs on its own.

@@ -17,6 +17,10 @@ def mark_step(step: Any, mark: Mark) -> Any:
     return _new(type(step), mark, state)
 
 
+def has_mark(step: Any) -> bool:
+    return isinstance(step, _MarkedStep)
+
+
 def restore(mark: Mark, name: str, make: Any, *arguments: Any) -> Any:
     step = make(*arguments)
     return _new(type(step), mark, vars(step) | {"_name": name})
