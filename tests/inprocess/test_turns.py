@@ -286,3 +286,19 @@ def test_a_thread_is_not_held_for_a_job_that_has_no_more(begin):
     day.settle(*(futures := root_tasks(a, "a", 9)))
     futures += one_by_one(b, "b", 1, seconds=1)
     assert day.settle(*futures).play(3) == "baa"
+
+
+def test_two_trainings_start_in_the_same_order_on_every_worker(begin):
+    day, a, b = begin(cpu=ONE | {"min": 2, "max": 2})
+    a.wait_for_workers(2)
+    # Each worker has just served another of the two jobs, so by turns they would choose differently.
+    futures, addresses = [], list(a.nthreads())
+    for client, address in zip((a, b), addresses, strict=True):
+        futures += root_tasks(client, "x", 2, workers=[address])
+        day.settle(*futures)
+    for client, job in ((a, "a"), (b, "b")):
+        futures += [one_by_one(client, job, 1, workers=[address], fifo_timeout=0)[0] for address in addresses]
+        day.settle(*futures)
+    day.play(6)
+    for worker in {run.worker for run in day.started}:
+        assert [run.job for run in day.started if run.worker == worker and run.job != "x"] == ["a", "b"]

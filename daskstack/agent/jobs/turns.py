@@ -4,7 +4,9 @@ Each worker shares its time between the jobs that have tasks on it: see `worker_
 only to see that every job with a backlog has tasks on every worker that it may use.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
+from operator import attrgetter
 from typing import Any
 
 from distributed import Scheduler
@@ -37,11 +39,20 @@ class Turns:
     def _number(self, client: str, parent: Any, tasks: Collection[TaskState]) -> None:
         owners = self._owners
         job = owners.in_turn_of(parent) or next(iter(owners.of(parent)), owners.connected.get(client))
-        others = number_new(tasks, job.number if job else NO_JOB)
-        for task in others:
-            if job and self._takes_over(job, task, len(tasks)):
+        # Ranks start in Dask's order on every worker. By turns, two trainings could each get half of theirs.
+        number_new(ranks := self._ranks(tasks), NO_JOB)
+        for task in number_new(tasks, job.number if job else NO_JOB):
+            if job and task not in ranks and self._takes_over(job, task, len(tasks)):
                 self._queues.hand_over(task, job.number)
                 self._router.backpressure.job_changed(task)
+
+    def _ranks(self, tasks: Iterable[TaskState]) -> set[TaskState]:
+        """The tasks that are each their graph's only one for a certain worker, as those of a training are."""
+        pinned: dict[str, list[TaskState]] = defaultdict(list)
+        for task in filter(attrgetter("worker_restrictions"), tasks):
+            if len(named := task.worker_restrictions or set()) == 1:
+                pinned[min(named)].append(task)
+        return {own[0] for name, own in pinned.items() if len(own) == 1 and name in self._scheduler.workers}
 
     def _takes_over(self, job: Job, task: TaskState, graph_size: int) -> bool:
         """A task that two jobs want waits with the one that should get to it much sooner."""
