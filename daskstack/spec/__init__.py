@@ -5,12 +5,13 @@ from daskstack.spec.cuda import CudaSpec
 from daskstack.spec.gke import DashboardsSpec, GkeSpec, MaintenanceSpec, NetworkSpec
 from daskstack.spec.loading import load_spec
 from daskstack.spec.pod_settings import ConfigRef, PodSettings, SecretRef, Toleration, Volume
-from daskstack.spec.pools import GpuSpec, MachineShape, PoolSpec
+from daskstack.spec.pools import Capacity, GpuSpec, MachineShape, PoolSpec
 from daskstack.spec.stack import CertificatesSpec, KubernetesSpec, StackSpec
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, LocalEnvironment, ModelSpec, SchedulerSpec
 
 __all__ = [
     "Buckets",
+    "Capacity",
     "CertificatesSpec",
     "ConfigRef",
     "ControllerSpec",
