@@ -84,7 +84,8 @@ def saturated(models: int, seconds: float, *, is_declared: bool) -> Scenario:
         count = round(2 * GPUS * seconds / TASK_SECONDS * share / sum(shares.values()))
         lengths = tuple(TASK_SECONDS * chance.uniform(0.8, 1.2) for _ in range(count))
         jobs.append(Job((Stage("train", "gpu", lengths),), model, chance.uniform(10, 15) if jobs else 0))
-    return Scenario(tuple(jobs), Rules(0), scarce=ScarcePool(GPUS, is_declared, shares), until=seconds)
+    pool = ScarcePool(GPUS, is_declared, shares)
+    return Scenario(tuple(jobs), Rules(0), scarce=pool, until=seconds, idle_step=30)
 
 
 def _longest_gap(runs: Sequence[Run], since: float, until: float) -> float:

@@ -21,6 +21,7 @@ from benchmarks.cold.session import Run, Session
 from benchmarks.cold.virtual_time import elapsed
 from benchmarks.cold.workloads import DEFAULT_GROUP, GROUPS, Job
 from benchmarks.scale.fakes import FakeWorker
+from daskstack.agent import steps
 from daskstack.controller.memories import Memories
 from daskstack.controller.pools import Pools
 from daskstack.controller.replicas import Attention, sizes
@@ -68,6 +69,8 @@ class Scenario:
     scarce: ScarcePool | None = None
     # Jobs that have not ended by then are left unfinished.
     until: float = math.inf
+    # Between the steps of a scheduler that has no worker and hears nothing. Sixty such take most of a run.
+    idle_step: float = steps.IDLE_SECONDS
 
 
 class Usage(NamedTuple):
@@ -116,7 +119,8 @@ def _simulate(scenario: Scenario) -> Outcome:
         return await _Stack(scenario, lambda: bool(errors.buffer)).play()
 
     try:
-        return virtual_time.run(play())
+        with mock.patch.object(steps, "IDLE_SECONDS", scenario.idle_step):
+            return virtual_time.run(play())
     finally:
         if errors.buffer:
             raise RuntimeError(f"An error in the simulation: {errors.format(errors.buffer[0])}")

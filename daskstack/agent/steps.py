@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 _BUSY_SECONDS = 0.25
-_IDLE_SECONDS = 1
+IDLE_SECONDS = 1
 # A step that took t is followed by a rest of this many t, so that steps take little of a large scheduler.
 _REST_FACTOR = 50
 # A job must learn within 5 s why it waits, however large its graph.
@@ -43,4 +43,4 @@ class Steps:
                     self._stepped.notify_all()
             await asyncio.sleep(min(_REST_FACTOR * (time.thread_time() - began), _LONGEST_REST_SECONDS))
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._due.wait(), _BUSY_SECONDS if is_busy() else _IDLE_SECONDS)
+                await asyncio.wait_for(self._due.wait(), _BUSY_SECONDS if is_busy() else IDLE_SECONDS)
