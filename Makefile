@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 IN_TESTBED := $(BIN)/python -m tests.testbed run --
+IN_PARALLEL := --numprocesses 3 --dist loadscope --no-loadscope-reorder
 FIND_OLDEST_PYTHON := from daskstack.components.local.venvs import *; print(find_python("3.10"))
 
 .PHONY: demo test lint test-oldest test-cluster test-install record-upgrade chaos bench constraints
@@ -13,7 +14,7 @@ demo: $(VENV)/.demo
 
 ## Lint, type-check and test. Needs no root and no cluster.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -25,7 +26,7 @@ test-oldest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear $(VENV)/oldest --python "$$($(BIN)/python -c '$(FIND_OLDEST_PYTHON)')"
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/oldest --editable '.[infra]' \
 		--requirements tests/oldest.txt
-	$(VENV)/oldest/bin/pytest tests/inprocess tests/unit/test_layers.py $(ARGS)
+	$(VENV)/oldest/bin/pytest $(IN_PARALLEL) tests/inprocess tests/unit/test_layers.py $(ARGS)
 
 ## Test on real nodes: the project's test bed (needs root), or the cluster that DASKSTACK_TEST_KUBECONFIG names.
 test-cluster: $(VENV)/.dev
