@@ -92,22 +92,16 @@ class Reservation:
             )
         patches.install()
         self._name = new_name(self._group)
-        holds_another = any(map(self._could_deadlock, list(_held)))
+        holds_another = any(map(self._could_deadlock, _entered.get()))
         return Reserve(self._name, self._client.id, self._count, self._seconds, holds_another)
 
     def _could_deadlock(self, other: "Reservation") -> bool:
-        """Whether the other's block could be held up by this wait, so that this must not wait for one."""
+        """Whether this must not wait for a reservation, since it holds up the block that it is in."""
         if other._is_closed:
             return False
-        is_nested, is_endless = other in _entered.get(), self._seconds is None
-        if (
-            other._client is not self._client
-            and other._client.scheduler.address == self._client.scheduler.address
-        ):
-            # Another client of the same model is another job, unless this wait would block it for ever.
-            return is_nested and is_endless
-        # Another thread may be independent of the block. If it is not, its timeout ends the wait.
-        return is_nested or is_endless
+        address, own = other._client.scheduler.address, self._client.scheduler.address
+        # Another client of the same model is another job, unless this wait would block it for ever.
+        return other._client is self._client or address != own or self._seconds is None
 
     async def _reserve(self, request: Reserve) -> list[str]:
         try:

@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from daskstack.components import DaskStack
-from daskstack.components.code_archive import code_digest
 from daskstack.plan import StackPlan
 from daskstack.plan.kubernetes.objects import render
 from daskstack.protocol.constants import MODEL_REVISION_ANNOTATION
@@ -29,9 +28,8 @@ def by_name(objects):
 def test_it_equals_what_the_components_ask_for():
     recording = record(lambda: DaskStack("prod", FILE))
     asked = [inputs for token, _, inputs, _ in recording.asked if token.startswith("kubernetes:")]
-    # `render` leaves out the code's digest, which is in its ConfigMap's name and in each model's revision.
-    asked = json.loads(json.dumps(asked).replace(f"prod-code-{code_digest()}", "prod-code"))
     deployed = by_name(one for one in asked if one["kind"] not in ("Secret", "ConfigMap"))
+    # This one is a digest of the code too, which `render` leaves out.
     revisions = [
         one["metadata"].get("annotations", {}).pop(MODEL_REVISION_ANNOTATION, None)
         for one in deployed.values()

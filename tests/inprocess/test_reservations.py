@@ -179,16 +179,19 @@ def test_reservations_take_turns_and_one_that_could_deadlock_fails_at_once(start
     assert large.error is small.error is None
 
 
-def test_another_thread_may_wait_for_its_own_jobs_reservation_only_with_a_timeout(start):
+def test_another_thread_waits_for_its_own_jobs_reservation_and_the_block_itself_may_not(start):
     model, elsewhere = start(cpu=CPU | {"max": 1}), start(cpu=CPU)
     client, far = model.connect(), elsewhere.connect()
     with client.cluster.reserve(1) as addresses:
-        assert "give this one a timeout" in str(Holder(model, client, 1).granted())
         with pytest.raises(ScaleError, match="holds one"), client.cluster.reserve(1, timeout=600):
             pass
         with far.cluster.reserve(1):
-            assert "holds one" in str(Holder(model, model.connect(), 1).granted())
-            patient = Holder(model, client, 1, timeout=600)
+            with (
+                pytest.raises(ScaleError, match="holds one"),
+                model.connect().cluster.reserve(1, timeout=600),
+            ):
+                pass
+            patient = Holder(model, client, 1)
             model.advance()
             assert patient.addresses is patient.error is None
     assert patient.granted() == addresses

@@ -89,17 +89,12 @@ def places_in(bed, hardware):
 
 def losses(workspace):
     """What `up` would replace or delete."""
-    # New content makes new ones of these two, and no workload goes with the old ones.
+    # Kubernetes' provider replaces these two for any new content, and no workload goes with them.
     harmless = [
-        ("delete", "kubernetes:core/v1:ConfigMap", f"{workspace.env}-code"),
+        ("replace", "kubernetes:core/v1:ConfigMap", f"{workspace.env}-code"),
         ("replace", "kubernetes:core/v1:Secret", f"{workspace.env}-outputs"),
     ]
-    return [
-        (operation, kind, name)
-        for operation, kind, name in workspace.changes()
-        if operation in ("replace", "delete")
-        and (operation, kind, re.sub(r"(?<=-code)-\w{12}$", "", name)) not in harmless
-    ]
+    return [one for one in workspace.changes() if one[0] in ("replace", "delete") and one not in harmless]
 
 
 def _state_file(env):

@@ -147,8 +147,6 @@ class Desk:
 
     def _standing(self, one: Reservation) -> Standing:
         group, waiting = one.group, self._book.waiting(one.group)
-        holders = {other.request.client for other in self._book.begun()}
-        is_endless = one.request.seconds is None
         return Standing(
             shape=self._registry.shapes[group],
             asked=one.request.count,
@@ -156,7 +154,7 @@ class Desk:
             held=self._book.held(group),
             ahead=sum(other.request.count for other in waiting[: waiting.index(one)]),
             allowance=self._registry.allowances.get(group),
-            holds_another=one.request.holds_another or (is_endless and one.request.client in holders),
+            holds_another=one.request.holds_another,
         )
 
     def _help_other_work(self, group: str, now: float) -> None:

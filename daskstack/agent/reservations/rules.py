@@ -51,8 +51,7 @@ class Standing:
             return (
                 f"Cannot reserve {asked} of {name!r}: that would wait for a reservation to end while this "
                 "job holds one, so both could wait for ever. Reserve all the workers in one call, or end "
-                "the first block before the second. If they are in independent threads, give this one a "
-                "timeout."
+                "the first block before the second."
             )
         return None
 

@@ -17,8 +17,8 @@ _WITH_PREREQUISITES = (kinds.DEPLOYMENT, kinds.INGRESS)
 def create(planned: KubeObject, options: pulumi.ResourceOptions) -> Any:
     kind = planned.kind
     fields = {to_snake(key): value for key, value in planned.manifest.items()}
-    if planned.written_once:
-        options = options.merge(pulumi.ResourceOptions(ignore_changes=list(planned.written_once)))
+    if planned.is_scaled:
+        options = options.merge(pulumi.ResourceOptions(ignore_changes=["spec.replicas"]))
     if planned.is_retained:
         options = options.merge(pulumi.ResourceOptions(retain_on_delete=True))
     if kind.is_custom:

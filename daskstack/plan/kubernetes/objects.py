@@ -16,9 +16,6 @@ from daskstack.protocol.constants import VARIABLES_SUFFIX
 from daskstack.protocol.outputs import SECRET_KEY
 from daskstack.spec import ConfigRef, ModelSpec
 
-# The controller, and not Pulumi, scales a unit.
-_SCALED = ("spec.replicas",)
-
 
 @dataclass(frozen=True)
 class KubeObject:
@@ -28,8 +25,8 @@ class KubeObject:
     manifest: Manifest
     # The keys of the objects of the same list that must exist before it.
     after: tuple[str, ...] = ()
-    # The fields that Pulumi writes only when it makes the object.
-    written_once: tuple[str, ...] = ()
+    # Whether the controller, and not Pulumi, owns its `replicas`.
+    is_scaled: bool = False
     # Whether the controller, and not Pulumi, deletes it when it is replaced: running jobs may still mount it.
     is_retained: bool = False
 
@@ -89,7 +86,7 @@ def of_warm(manifests: Manifests, controller: UnitPlan) -> Objects:
 
 def of_room(manifests: Manifests, plan: RoomPlan) -> Objects:
     manifest = placeholders.deployment(manifests, plan)
-    return {"workload": KubeObject(kinds.DEPLOYMENT, plan.name, manifest, written_once=_SCALED)}
+    return {"workload": KubeObject(kinds.DEPLOYMENT, plan.name, manifest, is_scaled=True)}
 
 
 def _binding(manifests: Manifests, controller: UnitPlan, role: str) -> KubeObject:
@@ -120,7 +117,7 @@ def of_scheduler(
         plan.name,
         manifests.scheduler(plan, mounts, revision),
         after=tuple(objects),
-        written_once=_SCALED,
+        is_scaled=True,
     )
     service = KubeObject(kinds.SERVICE, plan.name, manifests.scheduler_service(plan))
     return objects | {"service": service, "workload": deployment}
@@ -129,24 +126,16 @@ def of_scheduler(
 def of_group(manifests: Manifests, plan: GroupPlan, mounts: Mounts, revision: Any = None) -> Objects:
     return {
         "workload": KubeObject(
-            kinds.DEPLOYMENT, plan.name, manifests.group(plan, mounts, revision), written_once=_SCALED
+            kinds.DEPLOYMENT, plan.name, manifests.group(plan, mounts, revision), is_scaled=True
         )
     }
 
 
-def code(manifests: Manifests, files: Mapping[str, bytes], digest: str, owner: Any = None) -> KubeObject:
-    """Named by Pulumi: new content under a fixed name would make it replace every Deployment.
-
-    Only a new digest makes a new one, since another machine may compress the same source to other bytes.
-    """
+def code(manifests: Manifests, files: Mapping[str, bytes], owner: Any = None) -> KubeObject:
+    """Named by Pulumi: new content under a fixed name would make it replace every Deployment."""
     data = {name: base64.b64encode(content).decode() for name, content in files.items()}
     manifest = {"metadata": _retained(manifests, owner), "binaryData": data, "immutable": True}
-    name = f"{_code_name(manifests)}-{digest}"
-    return KubeObject(kinds.CONFIG_MAP, name, manifest, written_once=("binaryData",), is_retained=True)
-
-
-def _code_name(manifests: Manifests) -> str:
-    return manifests.stack.object_name(role="code")
+    return KubeObject(kinds.CONFIG_MAP, manifests.stack.object_name(role="code"), manifest, is_retained=True)
 
 
 def certificate(manifests: Manifests, plan: UnitPlan, files: Any) -> KubeObject:
@@ -205,4 +194,4 @@ def _mounts(manifests: Manifests, plan: UnitPlan) -> Mounts:
         for name, value in plan.settings.env.items()
         if isinstance(value, ConfigRef)
     }
-    return Mounts(_code_name(manifests), manifests.certificate_name(plan), from_config)
+    return Mounts(code(manifests, {}).name, manifests.certificate_name(plan), from_config)
