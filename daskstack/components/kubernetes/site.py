@@ -7,7 +7,7 @@ import pulumi
 from pulumi_kubernetes import Provider
 
 from daskstack.components.authority import Authority
-from daskstack.components.code_archive import code_files
+from daskstack.components.compressed_code import CompressedCode
 from daskstack.components.kubernetes.resources import create, create_all
 from daskstack.components.name_clashes import check_namespace
 from daskstack.components.program import shared_by_program
@@ -45,7 +45,8 @@ class KubernetesSite(Site):
         controller = plan.controller()
         self.account = create(objects.controller_account(self._manifests, controller), self._options(parent))
         self._owner = self.account.metadata.apply(lambda metadata: metadata and metadata.get("uid"))
-        self.code = create(objects.code(self._manifests, code_files(), self._owner), self._options(parent))
+        files = CompressedCode(plan.id, pulumi.ResourceOptions(parent=parent)).files
+        self.code = create(objects.code(self._manifests, files, self._owner), self._options(parent))
         self.priority_class = None
         if plan.priority_class:
             self.priority_class = create(objects.priority_class(self._manifests), self._options(parent))

@@ -1,6 +1,5 @@
 """The one list of a stack's Kubernetes objects. The components create it, and `render` prints it."""
 
-import base64
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -131,10 +130,9 @@ def of_group(manifests: Manifests, plan: GroupPlan, mounts: Mounts, revision: An
     }
 
 
-def code(manifests: Manifests, files: Mapping[str, bytes], owner: Any = None) -> KubeObject:
-    """Named by Pulumi: new content under a fixed name would make it replace every Deployment."""
-    data = {name: base64.b64encode(content).decode() for name, content in files.items()}
-    manifest = {"metadata": _retained(manifests, owner), "binaryData": data, "immutable": True}
+def code(manifests: Manifests, files: Any, owner: Any = None) -> KubeObject:
+    """`files` are in Base64. Pulumi names it: new content under one name would replace every Deployment."""
+    manifest = {"metadata": _retained(manifests, owner), "binaryData": files, "immutable": True}
     return KubeObject(kinds.CONFIG_MAP, manifests.stack.object_name(role="code"), manifest, is_retained=True)
 
 
