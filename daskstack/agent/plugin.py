@@ -233,7 +233,7 @@ class Agent(SchedulerPlugin):
         return self._blame.worker_died(worker, record, condition, was_silent=was_silent)
 
     def _is_busy(self) -> bool:
-        return bool(self._scheduler.workers or (self._scheduler.tasks and not self._autoscaler.only_queues))
+        return bool(self._scheduler.tasks or self._scheduler.workers) and not self._autoscaler.only_queues
 
     async def _step(self) -> None:
         if self._link.is_up:

@@ -90,17 +90,14 @@ def test_submit_and_map_leave_dask_unpatched_so_they_work_where_a_block_cannot(j
     assert printed == ["[1, 2, 3]", "True", "Decorate the function with @on(...)."]
 
 
-def test_data_frames_may_be_imported_inside_a_block_but_not_made_there(job):
+def test_data_frames_may_be_imported_inside_a_block(job):
     printed = job("""
         import sys
 
         with daskstack.on("gpu"):
             assert "dask.dataframe" not in sys.modules
             import dask.dataframe as dd
-            try:
-                dd.from_dict({"a": [1]}, npartitions=1)
-            except daskstack.RoutingError as error:
-                print("cannot route data frames" in str(error))
+            print(dd.from_dict({"a": [1]}, npartitions=1).npartitions == 1)
         print("left the block")
     """)
     assert printed == ["True", "left the block"]

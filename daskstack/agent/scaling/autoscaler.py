@@ -108,9 +108,9 @@ class Autoscaler:
 
     @property
     def only_queues(self) -> bool:
-        """Whether no worker is to come until a pool has room."""
-        waits = [state.wait for state in self._groups.values()]
-        return any(wait.queue.workers for wait in waits) and not any(wait.target for wait in waits)
+        """Whether nothing runs or starts until a pool has room."""
+        is_queued = any(one.wait.queue.workers and not one.wait.target for one in self._groups.values())
+        return is_queued and self._runs_nothing()
 
     def pod_choices(self) -> dict[str, PodChoice]:
         choices = {}
