@@ -69,7 +69,7 @@ class Scenario:
     scarce: ScarcePool | None = None
     # Jobs that have not ended by then are left unfinished.
     until: float = math.inf
-    # Between the steps of a scheduler that has nothing to do and hears nothing. Sixty such take most of a run.
+    # Between the steps of a scheduler that has nothing to do and hears nothing. Those take most of a run.
     idle_step: float = steps.IDLE_SECONDS
 
 
