@@ -75,7 +75,9 @@ def _submit(client: Any, count: int, seconds: float, options: dict[str, Any]) ->
 
     def task(_: int) -> tuple[float, float]:
         began = time.time()
-        time.sleep(seconds)
+        # In steps, or a cancelled one would have its worker restarted.
+        while (left := began + seconds - time.time()) > 0:
+            time.sleep(min(left, 0.1))
         return began, time.time()
 
     futures: list[Any] = client.map(task, range(count), key=f"task{uuid.uuid4().hex}", **options)
