@@ -63,13 +63,10 @@ def main() -> int:
     is_met = statistics.median(milliseconds) < MOST_MILLISECONDS
     verdict = f"goal under {MOST_MILLISECONDS} ms: {'met' if is_met else 'MISSED'}"
     print(f"allocate for {MANY_MODELS} models: {spread(milliseconds, 'ms')}; {verdict}", flush=True)
-    kinds = {"declared": True, "learnt": False}
-    scenarios = [saturated(MODELS, HOURS * 3600, is_declared=one) for one in kinds.values()]
-    for kind, scenario, outcome in zip(kinds, scenarios, simulate(scenarios, 2), strict=True):
-        fairness = Fairness.of(outcome.runs, shares_of(MODELS), 0, scenario.until)
-        print(f"{MODELS} models on {GPUS} GPUs, capacity {kind}: {fairness}", flush=True)
-        is_met &= fairness.is_met
-    return not is_met
+    (outcome,) = simulate([scenario := saturated(MODELS, HOURS * 3600)])
+    fairness = Fairness.of(outcome.runs, shares_of(MODELS), 0, scenario.until)
+    print(f"{MODELS} models on {GPUS} GPUs: {fairness}", flush=True)
+    return not (is_met and fairness.is_met)
 
 
 def shares_of(models: int) -> dict[str, float]:
@@ -77,7 +74,7 @@ def shares_of(models: int) -> dict[str, float]:
     return {f"model{number}": 1 if number % 3 else 2 for number in range(models)}
 
 
-def saturated(models: int, seconds: float, *, is_declared: bool) -> Scenario:
+def saturated(models: int, seconds: float) -> Scenario:
     """The first model comes alone and takes every GPU. Each has twice the work that it can get done."""
     chance, shares = random.Random(0), shares_of(models)
     jobs: list[Job] = []
@@ -85,7 +82,7 @@ def saturated(models: int, seconds: float, *, is_declared: bool) -> Scenario:
         count = round(2 * GPUS * seconds / TASK_SECONDS * share / sum(shares.values()))
         lengths = tuple(TASK_SECONDS * chance.uniform(0.8, 1.2) for _ in range(count))
         jobs.append(Job((Stage("train", "gpu", lengths),), model, chance.uniform(10, 15) if jobs else 0))
-    pool = ScarcePool(GPUS, is_declared, shares)
+    pool = ScarcePool(GPUS, shares)
     return Scenario(tuple(jobs), Rules(0), scarce=pool, until=seconds, idle_step=30)
 
 

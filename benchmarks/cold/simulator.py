@@ -48,11 +48,9 @@ _SHAPES = {
 
 
 class ScarcePool(NamedTuple):
-    """The pool `gpu` has this many GPUs from the start, and never more."""
+    """The pool `gpu` has this many GPUs from the start, and never more. The controller must find that out."""
 
     gpus: int
-    # Otherwise the controller must find that out.
-    is_declared: bool = True
     # By model. 1 for those that are not named.
     shares: Mapping[str, float] = {}
 
@@ -225,8 +223,7 @@ class _Model:
             shape = replace(_SHAPES[group], default=group == DEFAULT_GROUP, max=most, pool=group)
             shape = replace(shape, adds_nodes=scenario.adds_nodes)
             if (scarce := scenario.scarce) and shape.gpus:
-                capacity = {"gpus": float(scarce.gpus)} if scarce.is_declared else {}
-                shape = replace(shape, capacity=capacity, share=scarce.shares.get(name, 1))
+                shape = replace(shape, share=scarce.shares.get(name, 1))
             self._units.append(Unit(f"{name}-{group}", Declaration.of_group(name, shape)))
         self._pods: dict[str, dict[Pod, FakeWorker]] = {unit.name: {} for unit in self._units}
         self._attention = Attention()

@@ -87,6 +87,6 @@ def test_a_first_and_a_later_run_meet_their_goals(outcomes, row):
 
 
 def test_models_that_share_four_gpus_keep_them_busy_and_compute_nothing_twice():
-    (outcome,) = simulate([saturated(6, 400, is_declared=False)])
-    fairness = Fairness.of(outcome.runs, shares_of(6), 0, 400)
+    (outcome,) = simulate([saturated(6, 300)])
+    fairness = Fairness.of(outcome.runs, shares_of(6), 0, 300)
     assert fairness.busy > 0.9 and fairness.recomputed == 0 and fairness.longest_wait < 250

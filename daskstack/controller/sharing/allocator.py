@@ -53,10 +53,10 @@ def allocate(capacity: Mapping[str, float], bids: Sequence[Bid]) -> Allocation:
     shares = _in_instances(bids, costs, parts)
 
     def rank(index: int) -> float:
-        # A turn is a head start, so that two groups with like credit do not swap at every step.
+        # A head start of what a turn costs it, so that two groups with like credit do not swap at every step.
         bid = bids[index]
-        has_turn = bid.on_turn > shares[index] + _ROUNDING
-        return bid.credit + has_turn * bid.turn_seconds * costs[index]
+        beyond_share = min(max(bid.on_turn - shares[index], 0), 1)
+        return bid.credit + beyond_share * bid.turn_seconds * costs[index]
 
     ranking, room = sorted(range(len(bids)), key=rank, reverse=True), _Room(capacity, bids)
     served = room.give_to_reservations()
