@@ -57,7 +57,7 @@ def test_scripts_share_a_value_until_an_edit_and_each_sees_its_own_output(stack)
     assert edited.stdout.startswith("[cpu] loading second\n") and value not in edited.stdout
     assert [job.stderr.count("UserWarning: few rows") for job in (first, second, edited)] == [1, 1, 1]
     assert second.stderr.count("[cpu] logged\n") == second.stderr.count("[cpu] odd \\udcff\n") == 4
-    log = stack.cli("logs", "dev", "model").stdout
+    log = stack.cli("logs", "dev", "model", "--tail", "10000").stdout
     assert "loading first" in log and "few rows" in log
 
 
