@@ -11,6 +11,8 @@ from typing import Any
 logger = logging.getLogger("distributed.daskstack")
 
 _LONGEST_RESTART_SECONDS = 30
+# Long enough for a cancelled task to clean up.
+_CANCEL_AGAIN_SECONDS = 2
 # asyncio keeps only weak references to tasks.
 _running: set["asyncio.Task[None]"] = set()
 
@@ -64,6 +66,11 @@ async def first_to_end(*coroutines: Coroutine[Any, Any, object]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel(*tasks)
+
+
+async def cancel(*tasks: "asyncio.Task[Any]") -> None:
+    """And wait for their end. Before Python 3.12, `wait_for` loses a cancellation that comes as it ends."""
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=_CANCEL_AGAIN_SECONDS)
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 from daskstack.errors import ConnectError, DaskStackError, StackNotUpError, printable
-from daskstack.loops import Backoff, supervise
+from daskstack.loops import Backoff, cancel, supervise
 from daskstack.protocol.channel import CONNECT_SECONDS, Channel, dial_controller, split_address
 from daskstack.protocol.client_controller import (
     NO_SUCH_MODEL,
@@ -149,10 +149,9 @@ class ControllerClient:
         try:
             yield scheduler
         finally:
-            keeping.cancel()
             if channel:
                 channel.close()
-            await asyncio.wait([keeping])
+            await cancel(keeping)
 
     async def _wake(self, wake: Wake, wait: WakeWait) -> tuple[Woken, Channel | None]:
         """The scheduler, and the connection that keeps it awake if the controller took one."""

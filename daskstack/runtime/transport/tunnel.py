@@ -9,7 +9,7 @@ from socket import SO_LINGER, SOL_SOCKET
 from typing import Any
 
 from daskstack.errors import ConnectError
-from daskstack.loops import first_to_end
+from daskstack.loops import cancel, first_to_end
 from daskstack.protocol.channel import split_address
 from daskstack.protocol.constants import UNIT_LABEL
 from daskstack.protocol.outputs import Outputs
@@ -46,9 +46,7 @@ class Tunnels:
         for server in self._servers.values():
             server.close()
         self._servers.clear()
-        for connection in self._connections:
-            connection.cancel()
-        await asyncio.gather(*self._connections, return_exceptions=True)
+        await cancel(*self._connections)
         await self._api.aclose()
 
     async def _accept(
