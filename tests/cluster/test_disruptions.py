@@ -132,8 +132,8 @@ def test_an_eviction_for_disk_reaches_the_job_with_its_cause_and_key(stack, capl
         bound = client.submit(lambda: get_worker().memory_manager.max_spill).result()
         assert bound == int(0.8 * 64 * 2**20)
         client.run(lambda: Path("/tmp/large").write_bytes(bytes(100 * 2**20)))
-        until(lambda: "was evicted" in caplog.text, "the job to be told")
-        assert "ephemeral" in caplog.text and "64.00 MiB: raise its `disk`" in caplog.text
+        until(lambda: "ephemeral" in caplog.text, "the job to be told")
+        assert "was evicted" in caplog.text and "64.00 MiB: raise its `disk`" in caplog.text
         assert client.submit(abs, -1).result() == 1
 
 
