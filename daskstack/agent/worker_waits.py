@@ -87,7 +87,7 @@ class WorkerWaits:
                 raise CommClosedError("the client has left")
             if narrator.should_tell(group, self._clock()):
                 self._tell(f"{group}: scatter is waiting, since every worker is reserved by another job")
-            with self._autoscaler.awaiting({group: book.held(group) + book.awaited(group) + 1}):
+            with self._autoscaler.awaiting({group: book.needed(group) + 1}):
                 await self._steps.wait()
 
     async def _wait_until_running(self, comm: Comm, groups: list[str], seconds: float) -> None:

@@ -68,6 +68,9 @@ class Reservations:
         """The instances of the reservation that is next. None would be of use while `max` has no room."""
         return sum(one.request.count for one in self.waiting(group) if one.is_next)
 
+    def needed(self, group: str) -> int:
+        return self.held(group) + self.awaited(group)
+
     @property
     def addresses(self) -> Collection[str]:
         """Those of the workers that must not be drained."""

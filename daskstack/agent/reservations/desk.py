@@ -186,10 +186,7 @@ class Desk:
 
     def _is_growing(self, group: str) -> bool:
         """Whether a worker is on its way that will not be a reservation's."""
-        reserved, allowance = (
-            self._book.held(group) + self._book.awaited(group),
-            self._registry.allowances.get(group),
-        )
+        reserved, allowance = self._book.needed(group), self._registry.allowances.get(group)
         has_room = reserved < min(
             self._autoscaler.ceiling(group), allowance.ceiling if allowance else math.inf
         )

@@ -177,8 +177,7 @@ class Autoscaler:
         for name, for_work in self._needs.read(work, now).items():
             for_recent_work = int(name in self._recently_busy and bool(self._registry.serving(name)))
             awaited = (counts.get(name, 0) for counts in self._awaited)
-            reserved = self._reservations.held(name) + self._reservations.awaited(name)
-            self._groups[name].need = max(for_work, for_recent_work, reserved, *awaited)
+            self._groups[name].need = max(for_work, for_recent_work, *awaited)
 
     def _resize(self, shape: Shape, work: ReadyWork, now: float, controller_is_away: bool) -> None:
         state, ready = self._groups[shape.name], work.loads[shape.name]

@@ -47,7 +47,7 @@ class NeedReader:
             if needs[name] and impaired:
                 needs[name] = _need_beside(impaired, needs[name], work.unplaced[name])
             unfit = sum(one.unfit for one in book.waiting(name) if one.is_next)
-            needs[name] = book.held(name) + book.awaited(name) + max(needs[name], unfit)
+            needs[name] = book.needed(name) + max(needs[name], unfit)
         return needs
 
     def _follow_starts(self, now: float) -> None:
@@ -63,7 +63,7 @@ class NeedReader:
     def _beside_reservations(self, name: str, work: ReadyWork) -> Workforce:
         """What is left for other work. The next reservation takes the workers that come first."""
         force, book = self._workforce(name), self._reservations
-        if not (reserved := book.held(name) + book.awaited(name)):
+        if not (reserved := book.needed(name)):
             return force
         to_come = reserved - sum(one.instances for one in book if one.group == name)
         serving = force.serving - work.set_aside[name] - to_come
