@@ -13,6 +13,8 @@ BUSY_LABEL = "daskstack/busy"
 ROOM_LABEL = "daskstack/room"
 # The values of ROLE_LABEL on placeholders, and on the pods that pull images ahead. Neither is a unit.
 WARM_ROLE, PULL_ROLE = "warm", "pull"
+# Its value on Jobs and their pods, which are no units either. The annotation holds their `JobSpec`.
+JOB_ROLE, JOB_ANNOTATION = "job", "daskstack/job"
 # On the placeholders' Deployment, its `Room`. On a group's, its `warm`.
 ROOM_ANNOTATION, WARM_ANNOTATION = "daskstack/room", "daskstack/warm"
 DECLARATION_ANNOTATION = "daskstack/declaration"
@@ -29,11 +31,15 @@ GROUP_VARIABLE = "DASKSTACK_GROUP"
 HOOK_VARIABLE = "DASKSTACK_HOOK_FOLDER"
 IMAGE_VARIABLE = "DASKSTACK_IMAGE"
 INSTANCE_VARIABLE = "DASKSTACK_INSTANCE"
+# The id of the job that this process belongs to.
+JOB_VARIABLE = "DASKSTACK_JOB"
 JOB_CODE_VARIABLE = "DASKSTACK_JOB_CODE"
 JOB_SCRIPT_VARIABLE = "DASKSTACK_JOB_SCRIPT"
 MODEL_VARIABLE = "DASKSTACK_MODEL"
 OUTPUTS_VARIABLE = "DASKSTACK_OUTPUTS"
 TLS_VARIABLE = "DASKSTACK_TLS"
+# Who a job is recorded under, in place of the login name.
+USER_VARIABLE = "DASKSTACK_USER"
 # The archive of the user's code that this process runs.
 USER_CODE_VARIABLE = "DASKSTACK_USER_CODE"
 

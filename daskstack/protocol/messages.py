@@ -14,10 +14,12 @@ from numbers import Real
 from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-VERSION = 4
+VERSION = 5
 # The first version that knows of generations and users' code.
 WITH_GENERATIONS = 3
 WITH_RESERVATIONS = 4
+# The first with jobs, usage and Refs.
+WITH_JOBS = 5
 
 # Version 1 sent these without `op` and `version`. The first of these keys that a message has gives its kind.
 _VERSION_1_KINDS = {
