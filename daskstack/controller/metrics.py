@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from daskstack.protocol.channel import CONNECT_SECONDS
 from daskstack.protocol.reports import ModelStatus
@@ -33,43 +35,46 @@ _GROUP_METRICS = (
 )
 
 
-def render(models: Mapping[str, ModelStatus]) -> str:
-    """Names need no escaping: the spec allows no quote, backslash or line break in them."""
-    lines = [
-        "# HELP daskstack_model_awake Whether the model has a scheduler.",
-        "# TYPE daskstack_model_awake gauge",
-    ]
-    lines += [
-        f'daskstack_model_awake{{model="{name}"}} {int(one.state != "asleep")}'
-        for name, one in models.items()
-    ]
-    lines += [
-        "# HELP daskstack_scheduler_unresponsive Whether the model's scheduler runs and does not answer.",
-        "# TYPE daskstack_scheduler_unresponsive gauge",
-    ]
-    lines += [
-        f'daskstack_scheduler_unresponsive{{model="{name}"}} {int(one.state == "unresponsive")}'
-        for name, one in models.items()
-    ]
-    for metric, kind, meaning, figure in _GROUP_METRICS:
-        lines += [f"# HELP {metric} {meaning}", f"# TYPE {metric} {kind}"]
-        lines += [
-            f'{metric}{{model="{name}",group="{group}"}} {getattr(state, figure)}'
-            for name, model in models.items()
-            for group, state in model.groups.items()
-        ]
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: str
+    meaning: str
+    labels: tuple[str, ...]
+    # By a tuple of the labels' values.
+    samples: Mapping[Any, float]
+
+
+def of_models(models: Mapping[str, ModelStatus]) -> Iterator[Metric]:
+    awake = {(name,): int(one.state != "asleep") for name, one in models.items()}
+    yield Metric("daskstack_model_awake", "gauge", "Whether the model has a scheduler.", ("model",), awake)
+    silent = {(name,): int(one.state == "unresponsive") for name, one in models.items()}
+    meaning = "Whether the model's scheduler runs and does not answer."
+    yield Metric("daskstack_scheduler_unresponsive", "gauge", meaning, ("model",), silent)
+    groups = {(name, group): one for name, model in models.items() for group, one in model.groups.items()}
+    for name, kind, meaning, figure in _GROUP_METRICS:
+        samples = {labels: getattr(one, figure) for labels, one in groups.items()}
+        yield Metric(name, kind, meaning, ("model", "group"), samples)
+
+
+def render(metrics: Iterable[Metric]) -> str:
+    """Labels need no escaping: the spec allows no quote, backslash or line break in a name."""
+    lines = []
+    for metric in metrics:
+        lines += [f"# HELP {metric.name} {metric.meaning}", f"# TYPE {metric.name} {metric.kind}"]
+        for values, figure in metric.samples.items():
+            labels = ",".join(f'{key}="{value}"' for key, value in zip(metric.labels, values, strict=True))
+            lines.append(f"{metric.name}{{{labels}}} {figure}" if labels else f"{metric.name} {figure}")
     return "\n".join(lines) + "\n"
 
 
-async def serve(
-    host: str | None, port: int, status: Callable[[], Mapping[str, ModelStatus]]
-) -> asyncio.Server:
+async def serve(host: str | None, port: int, collect: Callable[[], Iterable[Metric]]) -> asyncio.Server:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         malformed = (OSError, EOFError, asyncio.LimitOverrunError, asyncio.TimeoutError)
         with contextlib.closing(writer), contextlib.suppress(*malformed):
             request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), CONNECT_SECONDS)
             is_scrape = request.startswith(b"GET /metrics")
-            body = render(status()).encode() if is_scrape else b""
+            body = render(collect()).encode() if is_scrape else b""
             head = f"HTTP/1.1 {'200 OK' if is_scrape else '404 Not Found'}\r\nContent-Length: {len(body)}\r\n"
             writer.write(
                 f"{head}Content-Type: text/plain; version=0.0.4\r\nConnection: close\r\n\r\n".encode() + body

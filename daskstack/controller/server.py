@@ -5,13 +5,14 @@ import contextlib
 import copy
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from daskstack.controller import metrics, wakes
 from daskstack.controller.changes import Changes
+from daskstack.controller.desk import Desk
 from daskstack.controller.memories import Memories
 from daskstack.controller.model import Model
 from daskstack.controller.platform import Platform
@@ -56,8 +57,10 @@ _BETWEEN_PINGS_SECONDS = 0.02
 
 
 class ControllerServer:
-    def __init__(self, platform: Platform) -> None:
-        self._platform = platform
+    def __init__(self, platform: Platform, desks: Sequence[Desk] = ()) -> None:
+        self._platform, self._desks = platform, desks
+        self._started_desks: list[Desk] = []
+        self._desk_of = {kind: desk for desk in desks for kind in desk.REQUESTS}
         self._models: dict[str, Model] = {}
         self._limits, self._memories, self.pools = Limits(), Memories(), Pools()
         self._tenants_changed = Changes()
@@ -72,6 +75,9 @@ class ControllerServer:
         """`ports` are those for control and for metrics."""
         await self._platform.start()
         await self._memories.load(self._platform)
+        for desk in self._desks:
+            await desk.start(self._models)
+            self._started_desks.append(desk)
         context = Credentials.read(tls_folder).context(server=True)
         control = await asyncio.start_server(
             self._accept,
@@ -80,7 +86,7 @@ class ControllerServer:
             ssl=context,
             ssl_handshake_timeout=CONNECT_SECONDS,
         )
-        scraped = await metrics.serve(host, ports[1], self.status)
+        scraped = await metrics.serve(host, ports[1], self._metrics)
         self._metrics_port = scraped.sockets[0].getsockname()[1]
         logger.info("Serving %d models on port %d", len(self._models), ports[0])
         on_ready()
@@ -90,6 +96,7 @@ class ControllerServer:
             supervise("The sharing of pools", self._share),
             supervise("The storing of what was measured", lambda: self._memories.keep_saving(self._platform)),
             follow_certificate(tls_folder, [context]),
+            *(supervise(type(desk).__name__, desk.run) for desk in self._desks),
         ]
         try:
             await loops[0]  # a local stack's watch ends when its folder is removed
@@ -100,6 +107,7 @@ class ControllerServer:
                 model.close()
             control.close()
             scraped.close()
+            await asyncio.gather(*(desk.close() for desk in self._desks), return_exceptions=True)
 
     def status(self) -> dict[str, ModelStatus]:
         return {name: model.status() for name, model in sorted(self._models.items())}
@@ -117,6 +125,11 @@ class ControllerServer:
             if (unit := scheduler_unit(generation.units))
         }
 
+    def _metrics(self) -> Iterator[metrics.Metric]:
+        yield from metrics.of_models(self.status())
+        for desk in self._desks:
+            yield from desk.metrics()
+
     def _model_changed(self, name: str) -> None:
         if self._platform.units(name):
             if name not in self._models:
@@ -126,6 +139,8 @@ class ControllerServer:
             self._models.pop(name).close()
             self._memories.forget(name)
             self._tenants_changed.announce()
+        for desk in self._started_desks:
+            desk.model_changed(name)
 
     async def _tick(self) -> NoReturn:
         while True:
@@ -159,9 +174,8 @@ class ControllerServer:
             channel = Channel(reader, writer, LONGEST_REQUEST)
             try:
                 with self._limits.connection(Account(*channel.peer)):
-                    request = await asyncio.wait_for(
-                        channel.receive(GetStatus, GetFate, Wake, Attach, Restart), CONNECT_SECONDS
-                    )
+                    kinds = (GetStatus, GetFate, Wake, Attach, Restart, *self._desk_of)
+                    request = await asyncio.wait_for(channel.receive(*kinds), CONNECT_SECONDS)
                 await self._admit(channel, request)
             except UnknownKindError as error:
                 await channel.send(
@@ -188,7 +202,9 @@ class ControllerServer:
 
     async def _answer(self, channel: Channel, request: Message, account: Account) -> None:
         self._platform.refresh()
-        if isinstance(request, Restart) and channel.peer[0] != CLIENT:
+        if desk := self._desk_of.get(type(request)):
+            await desk.answer(channel, request)
+        elif isinstance(request, Restart) and channel.peer[0] != CLIENT:
             await channel.send(Refusal("only the stack's outputs may restart a model, and no task or job"))
         elif not isinstance(request, Wake | GetFate | Attach | Restart):
             await self._tell_status(channel, request.version)

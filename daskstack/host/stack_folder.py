@@ -34,6 +34,11 @@ class StackFolder:
         return self.root / "memory"
 
     @property
+    def store(self) -> Path:
+        """The records of jobs and of usage."""
+        return self.root / "store"
+
+    @property
     def run(self) -> Path:
         return self.root / "run"
 

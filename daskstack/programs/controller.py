@@ -1,9 +1,13 @@
 """The controller's command line: `kubernetes STACK`, or `local FOLDER PORT`."""
 
 import asyncio
+import contextlib
 import logging
 import os
+import signal
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any
 
 from daskstack.controller.server import ControllerServer
 from daskstack.protocol import constants
@@ -12,7 +16,15 @@ from daskstack.protocol import constants
 def main(target: str, *arguments: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     serve = {"kubernetes": _on_kubernetes, "local": _on_local}[target]
-    asyncio.run(serve(Path(os.environ[constants.TLS_VARIABLE]), *arguments))
+    asyncio.run(_until_sigterm(serve(Path(os.environ[constants.TLS_VARIABLE]), *arguments)))
+
+
+async def _until_sigterm(serving: Coroutine[Any, Any, None]) -> None:
+    """The server is cancelled and not killed, so that its desks can store what is unsaved."""
+    task = asyncio.create_task(serving)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
 
 
 async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:

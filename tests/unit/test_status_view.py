@@ -98,7 +98,9 @@ def test_blocked_workers_get_a_column_and_are_paid_for():
     assert title == "prod on gke: 1 of 1 model awake, 3 workers, $0.30 an hour for their pods"
     assert header.split()[4:6] == ["running", "blocked"] and row.split()[4:6] == ["2", "1"]
     assert reason == "    1 worker is paused"
-    assert 'daskstack_blocked_workers{model="ranker",group="cpu"} 1\n' in metrics.render(status.models)
+    assert 'daskstack_blocked_workers{model="ranker",group="cpu"} 1\n' in metrics.render(
+        metrics.of_models(status.models)
+    )
 
 
 def test_a_silent_scheduler_and_one_that_failed_come_first_even_asleep():
@@ -116,7 +118,9 @@ def test_a_silent_scheduler_and_one_that_failed_come_first_even_asleep():
         "    the scheduler does not answer",
     ]
     assert status.document()["models"]["evicted"]["last_failure"]["message"] == message
-    assert 'daskstack_scheduler_unresponsive{model="frozen"} 1\n' in metrics.render(status.models)
+    assert 'daskstack_scheduler_unresponsive{model="frozen"} 1\n' in metrics.render(
+        metrics.of_models(status.models)
+    )
 
 
 def test_watching_says_what_does_not_fit_the_screen(fleet):

@@ -53,12 +53,12 @@ def service(scheduler: Object) -> Object:
 
 
 def owned_metadata(name: str, labels: dict[str, str], owner: Object) -> Object:
-    identity = {key: owner["metadata"][key] for key in ("name", "uid")}
+    """The owner is a Deployment, unless it says otherwise."""
+    identity = {"apiVersion": owner.get("apiVersion", "apps/v1"), "kind": owner.get("kind", "Deployment")}
+    identity |= {key: owner["metadata"][key] for key in ("name", "uid")}
     return {
         "name": name,
         "labels": {key: value for key, value in labels.items() if key != _MANAGED_BY},
         # Blocking, so that `destroy` returns only when the copies have gone.
-        "ownerReferences": [
-            {"apiVersion": "apps/v1", "kind": "Deployment", "blockOwnerDeletion": True, **identity}
-        ],
+        "ownerReferences": [identity | {"blockOwnerDeletion": True}],
     }

@@ -101,6 +101,7 @@ class Manifests:
         return {"metadata": self.metadata(plan.name)}
 
     def controller_role(self, plan: UnitPlan) -> Manifest:
+        own_account = {"resourceNames": [plan.name]}
         rules = [
             # It pauses those of busy models, and copies them for another generation.
             {
@@ -111,8 +112,19 @@ class Manifests:
             {"apiGroups": ["apps"], "resources": ["deployments/finalizers"], "verbs": ["update"]},
             {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["list", "watch", "delete"]},
             {"apiGroups": [""], "resources": ["services"], "verbs": ["create"]},
-            # It keeps each model's memory in one.
-            {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "create", "patch", "delete"]},
+            # They are its store, and its own account owns them.
+            {
+                "apiGroups": [""],
+                "resources": ["configmaps"],
+                "verbs": ["get", "list", "create", "patch", "delete"],
+            },
+            {"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["get"], **own_account},
+            {
+                "apiGroups": [""],
+                "resources": ["serviceaccounts/finalizers"],
+                "verbs": ["update"],
+                **own_account,
+            },
             {"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete"]},
             {"apiGroups": ["apps"], "resources": ["deployments/scale"], "verbs": ["patch"]},
             {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]},
