@@ -83,3 +83,7 @@ class Schedule:
     # What a run does when the last has not ended, in a CronJob's words.
     concurrency: Literal["Forbid", "Allow", "Replace"] = "Forbid"
     suspend: bool = False
+    # The seconds by which a run may start late.
+    starting_deadline: float = 3600
+    # The time that its latest run was due, or before the first, when it was deployed.
+    counted_from: float | None = None
