@@ -44,7 +44,9 @@ class _Field:
 
     @property
     def choices(self) -> str:
-        return f"{self.low} to {self.high}" + (f" or {self.names[0]} to {self.names[-1]}" if self.names else "")
+        return f"{self.low} to {self.high}" + (
+            f" or {self.names[0]} to {self.names[-1]}" if self.names else ""
+        )
 
 
 _WEEKDAY = _Field("day of the week", 0, 6, ("sun", "mon", "tue", "wed", "thu", "fri", "sat"))
