@@ -22,10 +22,9 @@ _MACROS = {
     "@hourly": "0 * * * *",
 }
 _EVERY = "@every "
-_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": Fraction(1, 10**3), "ns": Fraction(1, 10**9)} | dict.fromkeys(
-    ("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), Fraction(1, 10**6)
-)
-_TERM = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(sorted(_UNITS, key=len, reverse=True))})"
+_MICROSECONDS = dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), 10**3)
+_NANOSECONDS = {"h": 3600 * 10**9, "m": 60 * 10**9, "ms": 10**6, "s": 10**9, "ns": 1, **_MICROSECONDS}
+_TERM = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(sorted(_NANOSECONDS, key=len, reverse=True))})"
 # Go counts a duration's nanoseconds in 63 bits.
 _LONGEST_INTERVAL = 2**63 // 10**9
 _EXAMPLE = 'like "0 2 * * *" for 02:00 every day'
@@ -181,7 +180,7 @@ def _value(word: str, field: _Field) -> int:
 
 def _interval(text: str) -> Interval:
     terms = re.findall(_TERM, text) if re.fullmatch(rf"\+?(?:{_TERM})+", text) else []
-    seconds = int(sum(Fraction(number) * _UNITS[unit] for number, unit in terms))
+    seconds = sum(int(Fraction(number) * _NANOSECONDS[unit]) for number, unit in terms) // 10**9
     if not 1 <= seconds <= _LONGEST_INTERVAL:
         raise ValueError(f"{text!r:.60} is not an interval. Write hours and minutes, like @every 1h30m.")
     return Interval(seconds)
