@@ -1,10 +1,26 @@
 """What a job is asked to run, and what became of it. Times are seconds since the epoch."""
 
+import json
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from daskstack.protocol.messages import to_data
+
 JobState = Literal["pending", "running", "succeeded", "failed", "cancelled"]
 UNFINISHED: tuple[JobState, ...] = ("pending", "running")
+
+# Between SIGTERM and SIGKILL.
+GRACE_SECONDS = 5
+# A finished job's record is kept this long, and its whole log this long, unless that many have come since.
+RECORD_SECONDS, MOST_RECORDS = 30 * 86400, 6000
+WHOLE_LOG_SECONDS, MOST_WHOLE_LOGS = 3 * 86400, 50
+MOST_UNFINISHED = 200
+MOST_RETRIES = 20
+LARGEST_SCRIPT = 900_000
+# As JSON. Nearly all of it is for the arguments.
+LARGEST_SPEC = 16 * 2**10
+_LONGEST_TIMEOUT = 100 * 365 * 86400
 
 
 @dataclass(frozen=True)
@@ -87,3 +103,26 @@ class Schedule:
     starting_deadline: float = 3600
     # The time that its latest run was due, or before the first, when it was deployed.
     counted_from: float | None = None
+
+
+def is_job_id(text: str) -> bool:
+    """An id is also the name of a Kubernetes Job, and of a folder."""
+    return re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text) is not None
+
+
+def spec_problem(spec: JobSpec) -> str | None:
+    """Why no stack would run this job, as a sentence."""
+    if not 0 <= spec.retries <= MOST_RETRIES:
+        return f"A job may have 0 to {MOST_RETRIES} retries, and not {spec.retries}."
+    if spec.timeout is not None and not 0 < spec.timeout <= _LONGEST_TIMEOUT:
+        return "A job's timeout must be above 0 and below a hundred years. For none, leave it out."
+    if not (0.001 <= spec.cores <= 2**20 and 0 < spec.memory < 2**60 and 0 <= spec.gpus <= 2**20):
+        return "No machine has the CPU, memory or GPUs that the job asks for. Check their signs and units."
+    if (size := len(json.dumps(to_data(spec)))) > LARGEST_SPEC:
+        return (
+            f"The job's arguments and names take {size:,} bytes, and the limit is {LARGEST_SPEC:,}. "
+            "Put long input in a file among your code, or in a bucket."
+        )
+    if any("\0" in text for text in (*spec.arguments, spec.user, spec.script, spec.script_in_code)):
+        return "An argument or a name of the job holds a NUL character, which no process can be given."
+    return None

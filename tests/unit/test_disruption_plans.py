@@ -48,7 +48,7 @@ def test_pods_leave_a_lost_node_soon_but_a_job_does_not():
     assert patience(pod(stack, CONTROLLER)) == {UNREACHABLE: 10, NOT_READY: 30}
     assert patience(pod(stack, SCHEDULER)) == {UNREACHABLE: 10, NOT_READY: 30}
     assert patience(pod(stack, WORKER)) == {UNREACHABLE: 30, NOT_READY: 30}
-    assert patience(job(stack)) == {}
+    assert "tolerations" not in job(stack)
 
 
 @pytest.mark.parametrize(
