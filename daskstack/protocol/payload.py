@@ -13,11 +13,13 @@ from typing import Any
 from distributed.protocol.utils import host_array_from_buffers
 
 from daskstack.errors import PayloadError
+from daskstack.protocol import frames
 
 _TAG = "$daskstack"
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 _LARGE_BYTES = 2**20
+_CELL_TYPES = (type(None), bool, int, float, str, bytes, datetime.date, datetime.datetime)
 _ALLOWED = "JSON values, bytes, dates, NumPy arrays, and pandas or Arrow tables"
 
 
@@ -54,6 +56,9 @@ def _describe(value: Any, attachments: list[Any]) -> Any:
         attachments.append(data)
         return {_TAG: kind, "attachment": len(attachments) - 1, **details}
 
+    def describe_cell(cell: Any) -> Any:
+        return _describe_cell(cell, attachments)
+
     # A value of a library's type means that the library is loaded, so none is imported here.
     numpy, pandas, arrow = (sys.modules.get(name) for name in ("numpy", "pandas", "pyarrow"))
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
@@ -79,12 +84,31 @@ def _describe(value: Any, attachments: list[Any]) -> Any:
     if isinstance(value, datetime.date):
         return {_TAG: "datetime" if isinstance(value, datetime.datetime) else "date", "text": _iso(value)}
     if pandas and isinstance(value, pandas.Series):
-        return attach("series", _to_arrow(value.to_frame("values")), name=_describe(value.name, attachments))
+        table, mends = frames.to_table(value.to_frame("values"), describe_cell)
+        name = _describe(value.name, attachments)
+        name = describe_cell(value.name) if isinstance(name, list) else name
+        return attach("series", _to_arrow(table), mends=mends, name=name)
     if pandas and isinstance(value, pandas.DataFrame):
-        return attach("frame", _to_arrow(value))
+        table, mends = frames.to_table(value, describe_cell)
+        return attach("frame", _to_arrow(table), mends=mends)
     if arrow and isinstance(value, arrow.Table):
         return attach("table", _to_arrow(value))
     raise PayloadError(f"A {type(value).__qualname__} cannot be sent by name. Use {_ALLOWED}.")
+
+
+def _describe_cell(value: Any, attachments: list[Any]) -> Any:
+    """Stricter than `_describe`: the value arrives with its own type, or is refused."""
+    kind, pandas, numpy = type(value), sys.modules["pandas"], sys.modules["numpy"]
+    if kind in (list, tuple):
+        items = [_describe_cell(item, attachments) for item in value]
+        return items if kind is list else {_TAG: "tuple", "items": items}
+    if kind is dict:
+        return {_TAG: "map", "items": _describe_cell([list(pair) for pair in value.items()], attachments)}
+    if value is pandas.NA or value is pandas.NaT:
+        return {_TAG: "missing", "name": "NA" if value is pandas.NA else "NaT"}
+    if kind in _CELL_TYPES or kind is numpy.ndarray or isinstance(value, numpy.generic):
+        return _describe(value, attachments)
+    raise PayloadError(f"it holds a {kind.__qualname__}. Give it a dtype other than `object`, or JSON values.")
 
 
 def _iso(moment: datetime.date) -> str:
@@ -94,15 +118,9 @@ def _iso(moment: datetime.date) -> str:
 
 
 def _to_arrow(table: Any) -> memoryview:
-    try:
-        import pyarrow
-    except ImportError:
-        raise PayloadError("Sending a data frame needs pyarrow, which is not installed here.") from None
+    import pyarrow
+
     sink = pyarrow.BufferOutputStream()
-    try:
-        table = table if isinstance(table, pyarrow.Table) else pyarrow.Table.from_pandas(table)
-    except (pyarrow.ArrowException, ValueError) as error:
-        raise PayloadError(f"This data frame does not fit Arrow's types: {error}") from None
     with pyarrow.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return memoryview(sink.getvalue())
@@ -118,6 +136,12 @@ def _build(description: Any, attachments: list[memoryview]) -> Any:
         return {key: _build(item, attachments) for key, item in description.items()}
     if kind == "map":
         return dict(_build(description["items"], attachments))
+    if kind == "tuple":
+        return tuple(_build(description["items"], attachments))
+    if kind == "missing":
+        import pandas
+
+        return pandas.NA if description["name"] == "NA" else pandas.NaT
     if kind in ("date", "datetime"):
         return getattr(datetime, kind).fromisoformat(description["text"])
     data = attachments[description["attachment"]]
@@ -137,5 +161,5 @@ def _build(description: Any, attachments: list[memoryview]) -> Any:
     table = pyarrow.ipc.open_stream(data).read_all()
     if kind == "table":
         return table
-    frame = table.to_pandas().copy()
+    frame = frames.from_table(table, _build(description.get("mends", {}), attachments))
     return frame["values"].rename(_build(description["name"], attachments)) if kind == "series" else frame

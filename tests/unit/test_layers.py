@@ -16,7 +16,7 @@ from daskstack.runtime.dask_internals import contract
 
 WITH_DASK = {"dask", "distributed", "packaging", "psutil", "tornado"}
 # Imported only where they are used: outside a cluster, or for a user's own values.
-ON_DEMAND = {"joblib", "kr8s", "numpy", "pyarrow"}
+ON_DEMAND = {"joblib", "kr8s", "numpy", "pandas", "pyarrow"}
 ROOT = Path(__file__).parents[2]
 SOURCES = {
     path.relative_to(ROOT / "daskstack"): ast.parse(path.read_text())
