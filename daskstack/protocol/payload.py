@@ -108,7 +108,9 @@ def _describe_cell(value: Any, attachments: list[Any]) -> Any:
         return {_TAG: "missing", "name": "NA" if value is pandas.NA else "NaT"}
     if kind in _CELL_TYPES or kind is numpy.ndarray or isinstance(value, numpy.generic):
         return _describe(value, attachments)
-    raise PayloadError(f"it holds a {kind.__qualname__}. Give it a dtype other than `object`, or JSON values.")
+    raise PayloadError(
+        f"it holds a {kind.__qualname__}. Give it a dtype other than `object`, or JSON values."
+    )
 
 
 def _iso(moment: datetime.date) -> str:

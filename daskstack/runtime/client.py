@@ -23,7 +23,7 @@ from daskstack.protocol.messages import decode, from_data
 from daskstack.protocol.outputs import Outputs
 from daskstack.protocol.progress import PROGRESS_TOPIC, ProgressReport
 from daskstack.protocol.tls import Credentials
-from daskstack.runtime import task_output
+from daskstack.runtime import foreign_futures, task_output
 from daskstack.runtime.block_workers import block_mark, scatter_groups, workers_of
 from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
@@ -132,10 +132,20 @@ class StackClient(HookedClient):
         super().__init__(outputs.controller, security=security_for(outputs.credentials), **options)
 
     def submit(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        foreign_futures.refuse_among(self, [args, kwargs])
         return super().submit(func, *args, **kwargs | {"key": key_for_submit(func, args, kwargs)})
 
     def map(self, func: Any, *iterables: Any, **kwargs: Any) -> Any:
+        foreign_futures.refuse_among(self, [iterables, kwargs])
         return super().map(func, *iterables, **kwargs | {"key": key_for_map(func, kwargs)})
+
+    def gather(self, futures: Any, *args: Any, **kwargs: Any) -> Any:
+        foreign_futures.refuse_among(self, futures)
+        return super().gather(futures, *args, **kwargs)
+
+    def cancel(self, futures: Any, *args: Any, **kwargs: Any) -> Any:
+        foreign_futures.refuse_among(self, futures)
+        return super().cancel(futures, *args, **kwargs)
 
     def scatter(
         self,
@@ -234,6 +244,9 @@ class StackClient(HookedClient):
             self._drop_connections()
 
         self._stop_watching()
+        outputs = self._controller.outputs
+        place = foreign_futures.Place(outputs.controller, outputs.env, self._model, scheduler.generation)
+        foreign_futures.settle(self, place)
         watch = self._watch = SchedulerWatch(self._controller, self._model, scheduler)
         self._watching = supervise(f"The watch on the scheduler of {self._model}", drop_if_gone)
 

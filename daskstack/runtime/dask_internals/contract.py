@@ -26,6 +26,7 @@ CLIENT = (
     "distributed:Client._gather_remote",
     "distributed:Client._graph_to_futures",
     "distributed:Client._reconnect",
+    "distributed:Client._send_to_scheduler",
     "distributed:Client._start",
     "._gather_keys",
     "._start_arg",

@@ -11,6 +11,7 @@ from distributed import Client
 from distributed.client import FutureCancelledError
 
 from daskstack.errors import DaskStackError
+from daskstack.runtime import foreign_futures
 from daskstack.runtime.dask_internals import contract
 
 ANSWER_SECONDS = 60
@@ -72,7 +73,13 @@ class HookedClient(Client, ABC):
 
     def _graph_to_futures(self, *args: Any, **kwargs: Any) -> Any:
         self._submitting()
-        return super()._graph_to_futures(*args, **kwargs)
+        with foreign_futures.noting_pickled():
+            return super()._graph_to_futures(*args, **kwargs)
+
+    def _send_to_scheduler(self, msg: dict[str, Any]) -> None:
+        if msg["op"] == "update-graph":
+            foreign_futures.refuse_pickled(self)
+        super()._send_to_scheduler(msg)
 
     def _drop_connections(self) -> None:
         """Dask takes this for a lost scheduler, and reconnects."""
