@@ -27,6 +27,7 @@ CONTRACT = {*contract.CLIENT, *contract.ON_BLOCKS, *contract.DATA_FRAMES}.union(
 )
 # In the contract, but too common as words to search for.
 COMMON_WORDS = {
+    "Index",
     "executing",
     "long_running",
     "nthreads",
