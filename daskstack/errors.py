@@ -89,6 +89,22 @@ class OutOfMemoryError(DaskStackError):
     """A task has run several workers out of memory."""
 
 
+class JobError(DaskStackError):
+    """A job cannot be started, cancelled or retried."""
+
+
+class UnknownJobError(JobError):
+    """The stack has no record of a job with that id. `similar` has ids that it does have."""
+
+    def __init__(self, message: str, similar: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.similar = tuple(similar)
+
+
+class JobTimeoutError(JobError, TimeoutError):
+    """A job has not ended in the time that was given to wait for it. It goes on."""
+
+
 class EnvironmentMismatchError(DaskStackError):
     """This process's Python or Dask cannot work with a model's."""
 

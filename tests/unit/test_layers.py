@@ -87,7 +87,8 @@ def test_a_part_imports_exactly_what_the_architecture_page_lists(part):
 
 
 def test_no_command_imports_another():
-    commands = {path.stem for path in SOURCES if path.parts[0] == "cli"} - {"app", "terminal", "status_view"}
+    files = {path.stem for path in SOURCES if path.parts[0] == "cli"}
+    commands = {name for name in files if not name.endswith("_view")} - {"app", "terminal"}
     for path, tree in SOURCES.items():
         if path.parts[0] == "cli" and path.stem in commands:
             ours = {name.split(".")[2] for name in imports(tree) if name.startswith("daskstack.cli.")}
