@@ -6,6 +6,8 @@ from daskstack.errors import DaskStackError, SpecError, StackNotUpError
 
 # Usage errors exit with 2, as they do everywhere.
 FAILED, BAD_INPUT, NOT_UP, INTERRUPTED = 1, 2, 3, 130
+# As with the command `timeout`.
+TIMED_OUT = 124
 
 _EXTRA = ("cryptography", "pulumi", "pydantic", "rattler", "rich", "typer", "uv")
 

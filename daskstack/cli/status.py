@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from typing import Annotated
 
 import typer
@@ -10,8 +11,10 @@ from rich.live import Live
 
 from daskstack.cli.status_view import crop, render
 from daskstack.cli.terminal import Env, Json, StackName, out, print_json
-from daskstack.operations.status import StackStatus, prices_of
+from daskstack.operations.status import RECENT_SECONDS, Prices, StackStatus, prices_of
+from daskstack.protocol.messages import WITH_JOBS
 from daskstack.protocol.outputs import Outputs
+from daskstack.runtime.jobs.client import JobClient, NoJobsError
 from daskstack.runtime.transport.controller_client import ControllerClient
 from daskstack.runtime.transport.discovery import choose_stack, find_stacks
 
@@ -25,7 +28,7 @@ def status(
     everything: Annotated[bool, typer.Option("--all", "-a", help="Also list the groups not in use.")] = False,
     stack: StackName = None,
 ) -> None:
-    """Show every model, its workers and why any work waits. Wakes none."""
+    """Show every model, its workers, why any work waits, and the current jobs. Wakes none."""
     found = choose_stack(find_stacks(env), None, stack)
     asyncio.run(_show(found, as_json=as_json, watch=watch, everything=everything))
 
@@ -36,7 +39,7 @@ async def _show(found: Outputs, *, as_json: bool, watch: bool, everything: bool)
     async with contextlib.aclosing(ControllerClient(found)) as controller:
         with live or contextlib.nullcontext():
             while True:
-                report = StackStatus.of(found, await controller.status(), prices)
+                report = await _ask(controller, prices)
                 lines = render(report, out.width, everything=everything)
                 if as_json:
                     print_json(report.document(), one_line=watch)
@@ -47,3 +50,11 @@ async def _show(found: Outputs, *, as_json: bool, watch: bool, everything: bool)
                 if not watch:
                     return
                 await asyncio.sleep(_WATCH_SECONDS)
+
+
+async def _ask(controller: ControllerClient, prices: Prices) -> StackStatus:
+    report, jobs = await controller.status(), []
+    if report.version >= WITH_JOBS:
+        with contextlib.suppress(NoJobsError):
+            jobs = (await JobClient(controller).list(time.time() - RECENT_SECONDS)).jobs
+    return StackStatus.of(controller.outputs, report, prices, jobs)

@@ -2,11 +2,13 @@
 
 import math
 import textwrap
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.text import Text
 
+from daskstack.cli.jobs_view import job_table
 from daskstack.errors import count, printable
 from daskstack.operations.status import StackStatus
 from daskstack.protocol import shares
@@ -28,6 +30,7 @@ _PRICE = "usd_per_hour"
 # A stack with more groups than this shows only those in use.
 _FEW_GROUPS = 12
 _LONGEST_NAME = 28
+_MOST_JOBS, _MOST_FAILURES = 10, 5
 _GAP = "  "
 _INDENT = "    "
 
@@ -35,6 +38,7 @@ _INDENT = "    "
 def render(report: StackStatus, width: int, *, everything: bool = False) -> list[Text]:
     """What needs attention comes first, since `--watch` has only one screen."""
     models = report.models
+    jobs = _jobs(report, width, everything=everything)
     everything = everything or sum(len(model.groups) for model in models.values()) <= _FEW_GROUPS
     listed = sorted(
         (name for name, model in models.items() if everything or _is_busy(model)),
@@ -50,9 +54,30 @@ def render(report: StackStatus, width: int, *, everything: bool = False) -> list
         lines += [Text(), table.header()]
         for name in listed:
             lines += table.rows(name, models[name], everything=everything)
+    lines += jobs
     for state, heading, style in (("awake", "awake, with no workers", "green"), ("asleep", "asleep", "dim")):
         if names := [name for name, model in models.items() if model.state == state and name not in listed]:
             lines += [Text(), Text(heading, "bold"), *(Text(row, style) for row in _columns(names, width))]
+    return lines
+
+
+def _jobs(report: StackStatus, width: int, *, everything: bool) -> list[Text]:
+    unfinished = [job for job in report.jobs if not job.is_finished]
+    failed = [job for job in report.jobs if job.is_finished]
+    shown = report.jobs if everything else unfinished[:_MOST_JOBS] + failed[:_MOST_FAILURES]
+    if not shown:
+        return []
+    runs = [job.state for job in unfinished if job.kind == "run"]
+    figures = {
+        "running": runs.count("running"),
+        "pending": runs.count("pending"),
+        "connected": len(unfinished) - len(runs),
+        "failed in the last day": len(failed),
+    }
+    title = "jobs: " + ", ".join(f"{number} {what}" for what, number in figures.items() if number)
+    lines = [Text(), *_wrap(title, width, "bold"), *job_table(shown, time.time(), width)]
+    if more := len(report.jobs) - len(shown):
+        lines += _wrap(f"... and {more} more in `daskstack jobs {report.env}`", width, "dim")
     return lines
 
 

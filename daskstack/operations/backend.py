@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from daskstack.operations.log_order import Line
 from daskstack.user_code.code import NO_CODE, Code
 
 Tell = Callable[[str], None]
-# Takes a line's source, and the line.
-Show = Callable[[str, str], None]
+Show = Callable[[Line], None]
 
 # How long a job has between SIGTERM and SIGKILL.
 JOB_GRACE_SECONDS = 5
@@ -32,8 +32,10 @@ class LogQuery:
 
     model: str | None
     group: str | None
-    tail: int
+    # The earlier lines to show of each log. None is all.
+    tail: int | None
     follow: bool
+    since: float = 0
 
 
 class Backend(ABC):

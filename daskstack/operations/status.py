@@ -1,23 +1,27 @@
 """A stack's status: what its controller reports, with prices and warnings."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from daskstack.errors import DaskStackError, count
 from daskstack.host.project import Project
 from daskstack.protocol.client_controller import StatusReport
+from daskstack.protocol.job_records import JobRecord
 from daskstack.protocol.messages import to_data
 from daskstack.protocol.outputs import Outputs
 from daskstack.protocol.reports import ModelStatus
 from daskstack.protocol.shares import PoolStatus
+from daskstack.runtime.jobs import records
 from daskstack.runtime.scheduler_endings import describe
 
 # Dollars an hour for one instance, by model and group. A scheduler's group is None.
 Prices = Mapping[tuple[str, str | None], float]
 
 _WARN_DAYS = 60
+# How long a failed job stays in the status.
+RECENT_SECONDS = 86400
 
 
 @dataclass(frozen=True)
@@ -29,16 +33,33 @@ class StackStatus:
     prices: Prices = field(default_factory=dict)
     metrics_port: int = 0
     pools: dict[str, PoolStatus] = field(default_factory=dict)
+    name: str = ""
+    # Those that have not ended, and then the recent failures. Each kind has its latest first.
+    jobs: list[JobRecord] = field(default_factory=list)
 
     @classmethod
-    def of(cls, outputs: Outputs, report: StatusReport, prices: Prices) -> "StackStatus":
+    def of(
+        cls, outputs: Outputs, report: StatusReport, prices: Prices, jobs: Sequence[JobRecord] = ()
+    ) -> "StackStatus":
         warnings = []
         if outputs.expires and (days := (outputs.expires - time.time()) / 86400) < _WARN_DAYS:
             warnings.append(
                 f"The certificates expire in {days:.0f} days. `daskstack up {outputs.env}` renews them."
             )
+        notable = sorted(
+            (job for job in jobs if not job.is_finished or job.state == "failed"),
+            key=lambda job: (job.is_finished, -(job.ended or job.created)),
+        )
         return cls(
-            outputs.env, outputs.target, report.models, warnings, prices, report.metrics_port, report.pools
+            outputs.env,
+            outputs.target,
+            report.models,
+            warnings,
+            prices,
+            report.metrics_port,
+            report.pools,
+            outputs.name,
+            notable,
         )
 
     def group_cost(self, model: str, group: str) -> float | None:
@@ -74,7 +95,14 @@ class StackStatus:
             if (cost := self.model_cost(name)) is not None:
                 model["usd_per_hour"] = cost
         about = {"env": self.env, "target": self.target, "warnings": self.warnings}
-        return {**about, "models": models, "pools": to_data(self.pools), "metrics_port": self.metrics_port}
+        jobs = [records.document(job, self.name) for job in self.jobs]
+        return {
+            **about,
+            "models": models,
+            "pools": to_data(self.pools),
+            "jobs": jobs,
+            "metrics_port": self.metrics_port,
+        }
 
 
 def prices_of(outputs: Outputs) -> Prices:

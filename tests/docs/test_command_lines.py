@@ -6,6 +6,7 @@ import shlex
 import pytest
 import typer
 
+from daskstack.cli import run
 from daskstack.cli.app import app
 from tests.docs.pages import PAGES, ROOT, blocks, inline_code, prose
 
@@ -17,6 +18,8 @@ def fault(line, *, is_whole):
     """A mention in a sentence need not be whole: it may leave out arguments and an option's value."""
     words = shlex.split(re.sub(r"[\[\]]", "", line))
     command, words = (CLI, words) if words[0][0] == "-" else (CLI.commands.get(words[0]), words[1:])
+    if command is not CLI and hasattr(command, "commands") and words:
+        command, words = command.commands.get(words[0]), words[1:]
     if command is None:
         return "no such command"
     context = command.context_class(command, **command.context_settings)
@@ -24,6 +27,8 @@ def fault(line, *, is_whole):
     valued = [name for one in parameters if not getattr(one, "is_flag", True) for name in one.opts]
     if words and words[-1] in valued and not is_whole:
         words.append("VALUE")
+    if isinstance(command, run.Command):
+        words = run.options_first(words, set(valued))
     try:
         # The parser alone, since `--install-completion` acts as soon as its value is processed.
         values, extra, _ = command.make_parser(context).parse_args(words)
@@ -64,6 +69,8 @@ eval "$(daskstack shell-env)"
 daskstack destroy dev prod
 daskstack outputs dev --output
 daskstack run prod prophet backtest.py --horizon 48
+daskstack job stop prod ID
+daskstack job wait prod ID --timeout 1h
 """
     wrong = faults(_COMMAND.findall(script), is_whole=True)
-    assert [line.split()[0] for line in wrong] == ["deploy", "up", "shell-env", "destroy", "outputs"]
+    assert [line.split()[0] for line in wrong] == ["deploy", "up", "shell-env", "destroy", "outputs", "job"]

@@ -6,6 +6,7 @@ import pytest
 
 from daskstack.cli import logs, main, terminal
 from daskstack.cli.app import app
+from daskstack.cli.run import options_first
 from daskstack.host.stack_folder import CONTROLLER, StackFolder
 from daskstack.operations.local.backend import LocalBackend
 
@@ -47,13 +48,40 @@ def controller_log(monkeypatch, tmp_path):
         ("scale dev model 1", "--for", ""),
         ("run", "--cpu", "dev model job.py"),
         ("run", "--memory", "dev model job.py"),
+        ("run dev model", "--retries", "job.py"),
+        ("run dev", "--gpus", "model job.py"),
         ("logs dev", "--tail", ""),
+        ("jobs dev", "--limit", ""),
+        ("jobs dev", "--state", ""),
     ],
 )
 def test_an_odd_amount_is_bad_usage_and_its_flag_is_named_before_anything_is_woken(run, before, flag, after):
     for value in ODD:
         status, said = run(*before.split(), f"{flag}={value}", *after.split())
         assert (status, flag in said) == (2, True), said
+
+
+@pytest.mark.parametrize(
+    "line", ["run --timeout={} dev model job.py", "job wait dev it --timeout={}", "logs dev --since={}"]
+)
+def test_an_odd_time_is_bad_usage(run, line):
+    for value in ("nan", "-1", "1e999", HUGE, "", "lots", "3M", "2026-13-01"):
+        status, said = run(*(word.format(value) for word in line.split()))
+        assert (status, "Invalid value for '--" in said) == (2, True), said
+
+
+@pytest.mark.parametrize(
+    ("typed", "parsed"),
+    [
+        ("dev m job.py --name x -d", "-- dev m job.py --name x -d"),
+        ("-d dev --name x m --cpu=2 job.py -- --help", "-d --name x --cpu=2 -- dev m job.py -- --help"),
+        ("dev m --name job.py job.py", "--name job.py -- dev m job.py"),
+        ("dev m -d -- -odd.py -d", "-d -- dev m -odd.py -d"),
+        ("dev m --name", "--name"),
+    ],
+)
+def test_runs_options_may_stand_anywhere_before_the_script(typed, parsed):
+    assert options_first(typed.split(), {"--name", "--cpu"}) == parsed.split()
 
 
 def test_an_odd_number_of_workers_is_bad_usage(run):

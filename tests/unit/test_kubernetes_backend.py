@@ -65,7 +65,7 @@ def against(refusals, use):
 
 def read_logs(refusals, follow=False):
     lines, query = [], LogQuery("model", None, 100, follow)
-    against(refusals, lambda backend: backend.read_logs(query, lambda source, line: lines.append(line)))
+    against(refusals, lambda backend: backend.read_logs(query, lambda line: lines.append(line.text)))
     return lines
 
 

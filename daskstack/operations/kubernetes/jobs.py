@@ -108,7 +108,7 @@ async def _follow(namespace: Namespace, pod: str, tell: Tell, *, leaves_word: bo
         if (ending := read_ending(found)) and ending.reason == NODE_LOST:
             raise ConnectError(printable(f"The job's pod was lost: {ending.detail}. Run the job again."))
         async for line in log.read(follow="true"):
-            print(line, flush=True)
+            print(line.text, flush=True)
         for container in status.get("containerStatuses", []):
             if container["name"] == constants.CONTAINER and (ended := container["state"].get("terminated")):
                 if ended.get("reason") == OUT_OF_MEMORY:

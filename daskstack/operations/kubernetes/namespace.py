@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from datetime import datetime
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ import kr8s
 
 from daskstack.errors import ConnectError
 from daskstack.loops import Backoff
+from daskstack.operations.log_order import Line
 from daskstack.plan.kubernetes.kinds import Kind
 from daskstack.protocol.constants import CONTAINER, STACK_LABEL
 from daskstack.protocol.outputs import Outputs
@@ -25,6 +28,8 @@ T = TypeVar("T")
 _NO_LOG = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)
 # Long enough for the upgrade of a control plane that has one replica.
 _OUTAGE_SECONDS = 15 * 60
+_RFC_3339 = "%Y-%m-%dT%H:%M:%SZ"
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
 class OutageError(ConnectError):
@@ -111,25 +116,36 @@ class Namespace:
 class Log:
     """The log of one run of a pod's container. Each reading goes on where the last one ended or broke."""
 
-    def __init__(self, namespace: Namespace, pod: str, tail: int | None = None) -> None:
-        self._namespace, self._pod, self._tail = namespace, pod, tail
+    def __init__(self, namespace: Namespace, pod: str, tail: int | None = None, since: float = 0) -> None:
+        self._namespace, self._pod, self._tail, self._since = namespace, pod, tail, since
         self._latest = ""
 
-    async def read(self, **query: Any) -> AsyncIterator[str]:
+    async def read(self, **query: Any) -> AsyncIterator[Line]:
         shown_until = self._latest
         if shown_until:
             query["sinceTime"] = shown_until
-        elif self._tail is not None:
-            query["tailLines"] = self._tail
+        else:
+            query |= {} if self._tail is None else {"tailLines": self._tail}
+            query |= {"sinceTime": time.strftime(_RFC_3339, time.gmtime(self._since))} if self._since else {}
         try:
             async for line in self._namespace.log(self._pod, timestamps="true", **query):
                 stamp, _, text = line.partition(" ")
                 # The server rounds `sinceTime` down to a second.
                 if stamp > shown_until:
                     self._latest = stamp
-                    yield text
+                    if (moment := _read_stamp(stamp)) >= self._since:
+                        yield Line(moment, self._pod, text)
         except OutageError:
             pass  # the pod's status tells whether to read again
         except RefusedError as error:
             if error.status not in _NO_LOG:
                 raise
+
+
+def _read_stamp(stamp: str) -> float:
+    """Python 3.10 reads neither a Z nor nanoseconds. The kubelet's own complaints have no time."""
+    if not (parts := _STAMP.fullmatch(stamp)):
+        return time.time()
+    return datetime.fromisoformat(parts[1] + parts[3].replace("Z", "+00:00")).timestamp() + float(
+        parts[2] or 0
+    )

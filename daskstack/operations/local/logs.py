@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
+import os
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from daskstack.host.stack_folder import CONTROLLER, StackFolder, read_recipes
 from daskstack.operations.backend import LogQuery, Show
+from daskstack.operations.log_order import Line, dated, in_order
 from daskstack.protocol.units import Declaration
 
 _POLL_SECONDS = 0.25
@@ -14,20 +18,31 @@ _POLL_SECONDS = 0.25
 
 async def read(folder: StackFolder, query: LogQuery, show: Show) -> None:
     positions: dict[Path, int] = {}
-    tail: int | None = query.tail
+    tail = query.tail
     while True:
+        logs: list[deque[Line]] = []
         for log in sorted(
             log for unit in _units(folder, query) for log in (folder.logs / unit).glob("*.log")
         ):
             with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
                 file.seek(positions.get(log, 0))
-                for line in deque(file, maxlen=tail):
-                    show(log.stem, line.decode(errors="replace").rstrip("\n"))
+                texts, modified = _texts(file, query.follow), os.fstat(file.fileno()).st_mtime
+                logs.append(deque(dated(texts, log.stem, modified, query.since), maxlen=tail))
                 positions[log] = file.tell()
+        for line in in_order(logs):
+            show(line)
         if not query.follow:
             return
         tail = None
         await asyncio.sleep(_POLL_SECONDS)
+
+
+def _texts(file: BinaryIO, follow: bool) -> Iterator[str]:
+    for line in file:
+        if follow and not line.endswith(b"\n"):
+            file.seek(-len(line), os.SEEK_CUR)  # the next look shows it whole
+            return
+        yield line.decode(errors="replace").rstrip("\n")
 
 
 def _units(folder: StackFolder, query: LogQuery) -> list[str]:

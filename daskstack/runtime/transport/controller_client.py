@@ -5,7 +5,7 @@ import contextlib
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 from daskstack.errors import ConnectError, DaskStackError, StackNotUpError, printable
@@ -30,12 +30,13 @@ from daskstack.protocol.outputs import Outputs
 from daskstack.runtime.news import say
 from daskstack.runtime.progress import QUIET_SECONDS
 from daskstack.runtime.transport.discovery import unknown_model
-from daskstack.runtime.transport.wake_wait import WakeWait
+from daskstack.runtime.transport.wake_wait import REMINDER_SECONDS, WakeWait
 
 if TYPE_CHECKING:
     from daskstack.runtime.transport.tunnel import Tunnels
 
 M = TypeVar("M", bound=Message)
+T = TypeVar("T")
 
 TUNNEL_VARIABLE = "DASKSTACK_TUNNEL"
 # Long enough for a new node and a large image.
@@ -47,6 +48,9 @@ _RESTART_SECONDS = 180
 _LONGEST_RETRY_SECONDS = 5
 # A controller that is being restarted is back within these, also from a lost node.
 _LOCAL_RESTART_SECONDS, _POD_RESTART_SECONDS = 5, 120
+# A job goes on without the controller, so whoever follows one also waits out an upgrade of the control plane.
+_LOCAL_OUTAGE_SECONDS, _POD_OUTAGE_SECONDS = 60, 15 * 60
+_MOST_SILENCES = 3
 
 
 class Woken(NamedTuple):
@@ -75,6 +79,7 @@ class ControllerClient:
             ) from None
         self._tunnels: Tunnels | None = None
         self._is_direct: bool | None = None
+        self._has_answered = False
         self._choosing_path = asyncio.Lock()
 
     async def reach(self, address: str) -> str:
@@ -114,6 +119,55 @@ class ControllerClient:
         if isinstance(answer, Refusal):
             raise self._refused(answer)
         return answer
+
+    async def request(self, request: Message, reply: type[M], seconds: float) -> M | Refusal:
+        """For a request that is harmless to send again. The answer has `seconds` each time."""
+
+        async def talk(channel: Channel) -> M | Refusal:
+            await channel.send(request)
+            return await asyncio.wait_for(channel.receive(reply, Refusal), seconds)
+
+        return await self.converse(talk)
+
+    async def converse(
+        self, talk: Callable[[Channel], Awaitable[T | Refusal]], *, is_long: bool = False
+    ) -> T | Refusal:
+        """Calls `talk` again on a new connection whenever one breaks or times out, or the controller is full.
+
+        Silence is normal in a conversation that `is_long`, and an outage is borne for longer.
+        """
+        backoff = Backoff(0.1, _LONGEST_RETRY_SECONDS)
+        outage = _LOCAL_OUTAGE_SECONDS if self.outputs.target == "local" else _POD_OUTAGE_SECONDS
+        hang_ups, silences, full_since = 0, 0, None
+        while True:
+            channel = await self._dial(patience=outage if is_long or self._has_answered else None)
+            assert channel is not None
+            began = time.monotonic()
+            with contextlib.closing(channel):
+                try:
+                    answer = await talk(channel)
+                except asyncio.TimeoutError as error:
+                    if not is_long and (silences := silences + 1) == _MOST_SILENCES:
+                        raise self._unreachable(error) from None
+                    if not is_long:
+                        say(f"the controller of {self.outputs.env} does not answer. Asking again")
+                    continue
+                except OSError as error:
+                    # One hang-up is a restart. Several at once mean that it rejects our certificate.
+                    hang_ups = hang_ups + 1 if time.monotonic() - began < 1 else 1
+                    if hang_ups == 2 * _MOST_HANG_UPS:
+                        raise self._unreachable(error, was_turned_away=not self._has_answered) from None
+                    await asyncio.sleep(0.05 * hang_ups)
+                    continue
+            self._has_answered = True
+            if not (isinstance(answer, Refusal) and answer.error == TOO_MANY_CONNECTIONS):
+                return answer
+            if full_since is None:
+                full_since = began
+                say(f"waiting for the controller of {self.outputs.env}, which has too many connections")
+            if not is_long and time.monotonic() - full_since > outage:
+                raise self._refused(answer)
+            await backoff.wait()
 
     async def fate(self, model: str, process: str) -> Fate:
         """What has become of a scheduler. Tries once, since the controller may have been lost with it."""
@@ -216,9 +270,9 @@ class ControllerClient:
             channel = None
             await backoff.wait()
 
-    async def _dial(self, unless_serving: str | None = None) -> Channel | None:
+    async def _dial(self, unless_serving: str | None = None, patience: float | None = None) -> Channel | None:
         """None if the controller is away but the scheduler at `unless_serving` answers."""
-        began, has_complained, backoff = time.monotonic(), False, Backoff(0.1, 0.5)
+        began, next_news, backoff = time.monotonic(), float(QUIET_SECONDS), Backoff(0.1, 0.5)
         while True:
             try:
                 return await dial_controller(await self.reach(self.outputs.controller), self.context)
@@ -228,11 +282,11 @@ class ControllerClient:
                 if unless_serving and await self._is_serving(unless_serving):
                     return None
                 waited = time.monotonic() - began
-                if waited > self._patience:
+                if waited > (self._patience if patience is None else patience):
                     raise self._unreachable(error) from None
-                if waited > QUIET_SECONDS and not has_complained:
+                if waited > next_news:
                     say(f"waiting for the controller of {self.outputs.env}: {self._tunnel_error or error}")
-                    has_complained = True
+                    next_news = waited + 4 * REMINDER_SECONDS
             await backoff.wait()
 
     async def _is_serving(self, address: str) -> bool:

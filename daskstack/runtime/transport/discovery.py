@@ -1,7 +1,9 @@
 """Finding a stack's outputs: in a file, in this process's variables, or in Pulumi."""
 
+import functools
 import json
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ from daskstack.protocol.outputs import EXPORT_NAME, HOW_TO_WRITE, SECRET_KEY, Ou
 from daskstack.protocol.tls import Credentials
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+
+_RECENT_SECONDS = 30
 
 
 def find_stacks(env: str | None, source: Source | None = None, *, from_pulumi: bool = False) -> list[Outputs]:
@@ -44,6 +48,18 @@ def find_stacks(env: str | None, source: Source | None = None, *, from_pulumi: b
     return stacks
 
 
+def find_recent_stacks(env: str | None, source: Source | None) -> list[Outputs]:
+    """A script that fans out over sixty models asks Pulumi once."""
+    if source is None and OUTPUTS_VARIABLE not in os.environ:
+        return _recent_stacks(env, Path.cwd(), int(time.monotonic() // _RECENT_SECONDS))
+    return find_stacks(env, source)
+
+
+@functools.lru_cache(maxsize=8)
+def _recent_stacks(env: str | None, folder: Path, period: int) -> list[Outputs]:
+    return find_stacks(env)
+
+
 def own_stack() -> Outputs:
     """In a task, or a job of `daskstack run`: the stack that this process is part of."""
     variables = os.environ
@@ -57,11 +73,16 @@ def own_stack() -> Outputs:
     )
 
 
-def choose_stack(stacks: list[Outputs], model: str | None, name: str | None = None) -> Outputs:
+def named_stacks(stacks: list[Outputs], name: str | None) -> list[Outputs]:
+    """All of them, unless one is named."""
     names = [stack.name for stack in stacks]
     if name is not None and name not in names:
         raise StackNotUpError(f"There is no DaskStack named {name!r}. {suggest(name, names)}")
-    candidates = [stack for stack in stacks if name in (None, stack.name)]
+    return [stack for stack in stacks if name in (None, stack.name)]
+
+
+def choose_stack(stacks: list[Outputs], model: str | None, name: str | None = None) -> Outputs:
+    names, candidates = [stack.name for stack in stacks], named_stacks(stacks, name)
     if len(candidates) > 1 and model is not None:
         known = [known for stack in candidates for known in stack.models]
         candidates = [stack for stack in candidates if model in stack.models]

@@ -1,0 +1,1 @@
+"""Jobs, as their users see them: starting one, following it, and reading its record."""
