@@ -9,6 +9,8 @@ from daskstack.errors import (
     DaskStackError,
     EnvironmentMismatchError,
     EnvironmentMismatchWarning,
+    JobError,
+    JobTimeoutError,
     OutOfMemoryError,
     PayloadError,
     RemoteError,
@@ -16,6 +18,7 @@ from daskstack.errors import (
     ScaleError,
     SpecError,
     StackNotUpError,
+    UnknownJobError,
     UnknownModelError,
     WorkerLostError,
     WorkerStartError,
@@ -25,6 +28,7 @@ from daskstack.errors import (
 if TYPE_CHECKING:
     from daskstack.runtime.calls import model
     from daskstack.runtime.client import connect
+    from daskstack.runtime.jobs.handle import Job, job, run
     from daskstack.runtime.report import report
     from daskstack.runtime.routing import current_group, on
     from daskstack.runtime.worker_cache import per_worker
@@ -36,6 +40,9 @@ __all__ = [
     "DaskStackError",
     "EnvironmentMismatchError",
     "EnvironmentMismatchWarning",
+    "Job",
+    "JobError",
+    "JobTimeoutError",
     "OutOfMemoryError",
     "PayloadError",
     "RemoteError",
@@ -43,26 +50,32 @@ __all__ = [
     "ScaleError",
     "SpecError",
     "StackNotUpError",
+    "UnknownJobError",
     "UnknownModelError",
     "WorkerLostError",
     "WorkerStartError",
     "WorkerTimeoutError",
     "connect",
     "current_group",
+    "job",
     "model",
     "on",
     "per_worker",
     "report",
+    "run",
 ]
 
 # Loaded on first use, so the controller and most commands never pay for importing Dask.
 _LAZY = {
+    "Job": "daskstack.runtime.jobs.handle",
     "connect": "daskstack.runtime.client",
     "current_group": "daskstack.runtime.routing",
+    "job": "daskstack.runtime.jobs.handle",
     "model": "daskstack.runtime.calls",
     "on": "daskstack.runtime.routing",
     "per_worker": "daskstack.runtime.worker_cache",
     "report": "daskstack.runtime.report",
+    "run": "daskstack.runtime.jobs.handle",
 }
 
 

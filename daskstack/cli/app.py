@@ -13,6 +13,8 @@ from daskstack.cli import (
     destroy,
     importing,
     init,
+    job,
+    jobs,
     logs,
     outputs,
     preview,
@@ -53,16 +55,18 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         restart.restart,
         check.check,
         outputs.outputs,
-        run.run,
     ),
+    "Jobs": (run.run, jobs.jobs),
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(
             name="import" if command is importing.import_stack else None,
             rich_help_panel=panel,
+            cls=run.Command if command is run.run else None,
             context_settings=run.SETTINGS if command is run.run else None,
         )(command)
+app.add_typer(job.app, name="job", rich_help_panel="Jobs")
 
 
 def _show_version(asked: bool) -> None:

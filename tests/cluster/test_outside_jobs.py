@@ -13,7 +13,7 @@ from daskstack.host.project import Project
 from tests.support.waiting import until
 from tests.testbed.network import HUB_ADDRESS
 
-PAGE = (Path(__file__).parents[2] / "docs/jobs.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/connecting.md").read_text()
 PROGRAM = """
 import pulumi
 from pulumi_kubernetes import Provider

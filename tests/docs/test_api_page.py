@@ -44,7 +44,12 @@ def public():
     names = {name: getattr(testing, name) for name in ("stack_fixture", "local_stack")}
     for module in map(import_module, ("daskstack", "daskstack.components", "daskstack.spec")):
         names |= {name: getattr(module, name) for name in module.__all__}
-    for variable, cls in (("cluster", ModelHandle), ("handle", Model), ("stack", DaskStack)):
+    for variable, cls in (
+        ("cluster", ModelHandle),
+        ("handle", Model),
+        ("stack", DaskStack),
+        ("job", daskstack.Job),
+    ):
         members = {name: one for name, one in vars(cls).items() if name[0] != "_" and name not in INTERNAL}
         names |= {f"{variable}.{name}": one for name, one in members.items()}
     return names
