@@ -11,8 +11,8 @@ from daskstack.errors import DaskStackError, count
 from daskstack.host.project import Project
 
 _HEADER = """\
-# For review; `daskstack up` is what deploys. Secrets and the ConfigMap with daskstack's code are left out.
-# Pulumi adds a suffix to the names of that ConfigMap and of the Secrets that end in -env.
+# For review; `daskstack up` is what deploys. Secrets and the ConfigMaps with code are left out.
+# Pulumi adds a suffix to the names of those ConfigMaps and of the Secrets that end in -env.
 """
 
 
@@ -26,13 +26,15 @@ def render(
 
     from daskstack.plan.kubernetes.objects import render as render_objects
     from daskstack.plan.review import load_reviewed
+    from daskstack.plan.schedule_files import read_files
 
-    plan, _ = load_reviewed(Project.find().stack_file(env), env)
+    project = Project.find()
+    plan, _ = load_reviewed(project.stack_file(env), env, project=project.root)
     if plan.spec.target == "local":
         raise DaskStackError(
             f"The target of {env!r} is local, which has no manifests. Render a stack on kubernetes or gke."
         )
-    objects = render_objects(plan)
+    objects = render_objects(plan, read_files(project.root, plan.spec.schedules, is_local=False))
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2) + "\n"
     if not as_json:
         # Through JSON, so that YAML finds no shared parts to write as aliases.

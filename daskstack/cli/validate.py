@@ -16,7 +16,7 @@ def validate(env: Env, as_json: Json = False) -> None:
 
     project = Project.find()
     try:
-        plan, warnings = load_reviewed(project.stack_file(env), env)
+        plan, warnings = load_reviewed(project.stack_file(env), env, project=project.root)
     except SpecError as error:
         if not as_json:
             raise
@@ -31,4 +31,5 @@ def validate(env: Env, as_json: Json = False) -> None:
         for warning in warnings:
             progress.print(f"warning: {warning}")
         sizes = f"{count(len(groups), 'model')} with {count(sum(map(len, groups.values())), 'group')}"
+        sizes += f" and {count(len(spec.schedules), 'schedule')}" if spec.schedules else ""
         out.print(f"stacks/{project.stack_file(env).name} is valid: {sizes}, on {spec.target}.")

@@ -5,13 +5,22 @@ from typing import TYPE_CHECKING
 
 from daskstack.components.model import ModelCluster, WorkerGroup
 from daskstack.components.program import load_current_spec
+from daskstack.components.schedule import ScheduledJob
 from daskstack.components.stack import DaskStack
 
 if TYPE_CHECKING:
     from daskstack.components.gke.cluster import GkeCluster
     from daskstack.components.gke.pool import NodePool
 
-__all__ = ["DaskStack", "GkeCluster", "ModelCluster", "NodePool", "WorkerGroup", "load_current_spec"]
+__all__ = [
+    "DaskStack",
+    "GkeCluster",
+    "ModelCluster",
+    "NodePool",
+    "ScheduledJob",
+    "WorkerGroup",
+    "load_current_spec",
+]
 
 # Loaded on first use, so that the other targets do not wait for Google's SDK.
 _ON_GKE = {"GkeCluster": "cluster", "NodePool": "pool"}

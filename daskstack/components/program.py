@@ -29,5 +29,6 @@ def load_current_spec() -> StackSpec:
     """The stack file of the environment that Pulumi is running: `stacks/<stack>.yaml`."""
     env = pulumi.get_stack()
     # DaskStack tells the warnings.
-    plan, _ = load_reviewed(Project.find().stack_file(env), env)
+    project = Project.find()
+    plan, _ = load_reviewed(project.stack_file(env), env, project=project.root)
     return plan.spec

@@ -10,6 +10,7 @@ import pulumi
 
 from daskstack.components.code_archive import code_digest
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan
+from daskstack.plan.schedules import SchedulePlan
 from daskstack.spec import ModelSpec
 
 
@@ -29,6 +30,8 @@ class SchedulerParts:
     environment: Any = None
     # The ServiceAccount of a model that uses Google Cloud.
     account: pulumi.Resource | None = None
+    # On Kubernetes, what its pod mounts. The pods of the model's schedules mount the same.
+    mounts: Any = None
 
 
 def model_revision(stack: StackPlan, plan: SchedulerPlan, model: ModelSpec) -> pulumi.Output[str]:
@@ -66,6 +69,11 @@ class Site(ABC):
     @abstractmethod
     def add_group(
         self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
+    ) -> pulumi.Resource: ...
+
+    @abstractmethod
+    def add_schedule(
+        self, plan: SchedulePlan, scheduler: SchedulerParts, parent: pulumi.Resource
     ) -> pulumi.Resource: ...
 
     @abstractmethod

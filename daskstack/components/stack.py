@@ -11,6 +11,7 @@ from daskstack.components.config_refs import with_config
 from daskstack.components.model import ModelCluster
 from daskstack.components.program import shared_by_program
 from daskstack.components.release import Release
+from daskstack.components.schedule import ScheduledJob, files_of
 from daskstack.components.site import Site
 from daskstack.components.validation import warn
 from daskstack.errors import Problem, SpecError
@@ -35,6 +36,7 @@ class DaskStack(pulumi.ComponentResource):
     Attributes:
         cluster: the `GkeCluster`, on `gke`.
         models: the stack's `ModelCluster`s by name, with those added later.
+        schedules: the same for its `ScheduledJob`s.
         controller: the controller's Deployment, or on `local` its process.
         namespace: the Namespace, if the stack made it.
         outputs_secret: the Secret that jobs in the cluster mount.
@@ -54,6 +56,9 @@ class DaskStack(pulumi.ComponentResource):
         spec = with_config(spec if isinstance(spec, StackSpec) else StackSpec.model_validate(spec))
         self._plan = StackPlan(pulumi.get_stack(), name, spec, cluster.owner if cluster else None)
         warnings = review(self._plan)
+        # A script that is missing is refused before anything is made.
+        for schedule_name, schedule in spec.schedules.items():
+            files_of(self._plan, schedule_name, schedule)
         super().__init__("daskstack:index:DaskStack", name, None, opts)
         warn(self._plan.id, warnings, self)
 
@@ -68,6 +73,9 @@ class DaskStack(pulumi.ComponentResource):
         self.models: dict[str, ModelCluster] = {}
         for model_name, model in self.spec.models.items():
             ModelCluster(model_name, model, stack=self)
+        self.schedules: dict[str, ScheduledJob] = {}
+        for schedule_name, schedule in self.spec.schedules.items():
+            ScheduledJob(schedule_name, schedule, stack=self)
         self.outputs_secret = self.site.publish(self.outputs)
         self.register_outputs({"controller": self.site.controller_address})
 

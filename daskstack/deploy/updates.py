@@ -23,7 +23,7 @@ class Update:
     def __init__(self, project: Project, env: str, *, may_downgrade: bool = False) -> None:
         self._project, self._env, self._may_downgrade = project, env, may_downgrade
         # The warnings are left to the Pulumi program, which finds the same.
-        self.plan: StackPlan = load_reviewed(project.stack_file(env), env)[0]
+        self.plan: StackPlan = load_reviewed(project.stack_file(env), env, project=project.root)[0]
         self._is_local = self.plan.spec.target == "local"
 
     def variables(self, tell: Callable[[str], None]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from daskstack.spec.gke import DashboardsSpec, GkeSpec, MaintenanceSpec, Network
 from daskstack.spec.loading import load_spec
 from daskstack.spec.pod_settings import ConfigRef, PodSettings, SecretRef, Toleration, Volume
 from daskstack.spec.pools import Capacity, GpuSpec, MachineShape, PoolSpec
+from daskstack.spec.schedules import ScheduleSpec
 from daskstack.spec.stack import CertificatesSpec, KubernetesSpec, StackSpec
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, LocalEnvironment, ModelSpec, SchedulerSpec
 
@@ -28,6 +29,7 @@ __all__ = [
     "NetworkSpec",
     "PodSettings",
     "PoolSpec",
+    "ScheduleSpec",
     "SchedulerSpec",
     "SecretRef",
     "StackSpec",

@@ -8,7 +8,7 @@ from daskstack.spec.pod_settings import VOLUME_SOURCES
 from daskstack.spec.yaml_reader import KeyPath
 
 # Users name the entries of these, so an entry called `env` is not the key `env`.
-_NAMED_ENTRIES = ("models", "groups", "pools", "volumes", "env")
+_NAMED_ENTRIES = ("models", "groups", "pools", "schedules", "volumes", "env")
 _ANY_NAME = "*"
 
 

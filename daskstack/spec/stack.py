@@ -8,6 +8,7 @@ from daskstack.spec.base import Conflict, Section, within
 from daskstack.spec.gke import GkeSpec
 from daskstack.spec.pod_settings import Image, PodSettings
 from daskstack.spec.pools import SYSTEM_POOL, PoolSpec, system_pool
+from daskstack.spec.schedules import ScheduleSpec
 from daskstack.spec.values import DnsLabel, FiniteSeconds, Name, PositiveCount, Text, UserId
 from daskstack.spec.workloads import ControllerSpec, GroupSpec, ModelSpec, SchedulerSpec
 from daskstack.spec.yaml_reader import KeyPath
@@ -48,6 +49,7 @@ class StackSpec(PodSettings):
     pools: dict[Name, PoolSpec] = {}
     groups: dict[Name, GroupSpec] = {}
     models: dict[Name, ModelSpec] = {}
+    schedules: dict[Name, ScheduleSpec] = {}
 
     def groups_of(self, model: ModelSpec) -> dict[str, GroupSpec]:
         """A model's groups with its overrides applied. A model that names none has them all."""
@@ -97,6 +99,8 @@ class StackSpec(PodSettings):
                 if group_name not in self.groups:
                     message = f"the group {group_name!r} is not declared. {suggest(group_name, self.groups)}"
                     yield Conflict((*path, "groups", group_name), message, reads=(("groups", group_name),))
+        for name, schedule in self.schedules.items():
+            yield from schedule.model_conflicts(("schedules", name), self.models)
 
     def _groups_named_by(self, model: ModelSpec) -> dict[str, GroupSpec]:
         return model.groups if "groups" in model.model_fields_set else self.groups

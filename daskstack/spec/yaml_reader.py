@@ -32,6 +32,8 @@ _STRAYS = {
     "\N{NO-BREAK SPACE}": "there is a no-break space here. Replace it with a plain one.",
     "```": "``` is Markdown, not YAML. Remove the line.",
 }
+# To YAML, * starts an alias and @ is reserved.
+_BARE_CRON = re.compile(r"\bcron\s*:\s+([*@?](?:[^#,}]|,(?=[^\s:]+(?:[\s}]|$)))*)")
 _CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
 
 
@@ -241,6 +243,8 @@ class _Builder:
 
     def _stray_character(self, line: int) -> str | None:
         text = "".join(self._lines[line - 1 : line])
+        if (bare := _BARE_CRON.search(text)) and re.search(r"\s|@", cron := bare[1].strip()[:100]):
+            return f'YAML needs quotes around a value that starts with {cron[0]}. Write cron: "{cron}".'
         return next((advice for stray, advice in _STRAYS.items() if stray in text), None)
 
 

@@ -32,21 +32,27 @@ class Code:
     def archive(self) -> bytes:
         """A zip file of the manifest, and of the files as they were when collected."""
         if self._archive is None:
-            import zipfile
-
-            buffer = io.BytesIO()
-            with zipfile.ZipFile(buffer, "w") as archive:
-                members = {
-                    MANIFEST_FILE: json.dumps(to_data(self.manifest), sort_keys=True).encode(),
-                    SIZES_FILE: json.dumps(
-                        {path: len(data) for path, data in self.contents.items()}
-                    ).encode(),
-                    CONTENTS_FILE: b"".join(self.contents.values()),
-                }
-                for name, data in members.items():
-                    archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
-            self._archive = buffer.getvalue()
+            self._archive = self._pack(compress=True)
         return self._archive
+
+    def exact_archive(self) -> bytes:
+        """The same bytes on any machine. So it is not compressed, since builds of zlib differ."""
+        return self._pack(compress=False)
+
+    def _pack(self, *, compress: bool) -> bytes:
+        import zipfile
+
+        paths, buffer = sorted(self.contents), io.BytesIO()
+        members = {
+            MANIFEST_FILE: json.dumps(to_data(self.manifest), sort_keys=True).encode(),
+            SIZES_FILE: json.dumps({path: len(self.contents[path]) for path in paths}).encode(),
+            CONTENTS_FILE: b"".join(self.contents[path] for path in paths),
+        }
+        method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, data in members.items():
+                archive.writestr(zipfile.ZipInfo(name), data, method, compresslevel=1)
+        return buffer.getvalue()
 
     @classmethod
     def from_archive(cls, data: bytes) -> "Code":

@@ -11,7 +11,7 @@ from daskstack.user_code.code import NO_CODE, Code
 from daskstack.user_code.exclusions import is_excluded, is_secret
 from daskstack.user_code.manifest import Manifest, content_hash
 from daskstack.user_code.mentions import Mentions
-from daskstack.user_code.roots import RESERVED, Roots, default_roots, main_file
+from daskstack.user_code.roots import RESERVED, Roots, default_roots, main_file, project_roots
 from daskstack.user_code.selection import Program, Selection
 from daskstack.user_code.walk import Entry
 from daskstack.user_code.watch import Watch
@@ -19,8 +19,13 @@ from daskstack.user_code.watch import Watch
 Choice = bool | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
-def collect(choice: Choice, *, script: Path | None = None, by_name: bool = False) -> Code:
-    """`script` is one that will run in the image. With `by_name`, workers may import any module, even it."""
+def collect(
+    choice: Choice, *, script: Path | None = None, by_name: bool = False, project: Path | None = None
+) -> Code:
+    """`script` is one that will run in the image. With `by_name`, workers may import any module, even it.
+
+    Given the script's `project`, the same files are found however this process's import path is set.
+    """
     if choice is False:
         return NO_CODE
     paths = None if choice is True else _paths(choice)
@@ -28,7 +33,7 @@ def collect(choice: Choice, *, script: Path | None = None, by_name: bool = False
 
     def select() -> Selection:
         if paths is None:
-            roots = _default_roots(program)
+            roots = _default_roots(program, project)
         else:
             from daskstack.user_code.named import named_roots
 
@@ -81,10 +86,10 @@ def _program(script: Path | None, by_name: bool) -> Program:
     return Program(file, source, is_remote=script is not None, is_here=script is None, by_name=by_name)
 
 
-def _default_roots(program: Program) -> Roots:
+def _default_roots(program: Program, project: Path | None) -> Roots:
     if not (program.script and program.is_remote):
         return default_roots(None)
-    roots = default_roots(program.script)
+    roots = project_roots(program.script, project) if project else default_roots(program.script)
     folder, _, name = program.script.rpartition("/")
     # The user named the script, so it goes even if git ignores it.
     if not is_excluded(name) and name.removesuffix(".py") not in RESERVED and not places.is_installed(folder):

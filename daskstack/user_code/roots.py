@@ -118,6 +118,23 @@ def default_roots(script: str | None) -> Roots:
     return roots.settle()
 
 
+def project_roots(script: str, project: Path) -> Roots:
+    """The script's folder, and what it imports from the project, its `src` and this process's import path."""
+    standard = tuple(filter(places.is_standard_library, places.import_path()))
+    first, roots = script.rpartition("/")[0] or "/", Roots()
+    roots.add_root(first, is_first=True)
+    beside, loose = list(roots.modules), list(roots.loose)
+    for folder in map(os.path.realpath, (project, project / "src")):
+        if folder != first:
+            roots.add_root(folder, earlier=standard)
+    taken = {import_name(entry.path) for entry in (*roots.modules, *roots.optional)}
+    here = default_roots(script)
+    others = [entry for entry in (*here.modules, *here.optional) if import_name(entry.path) not in taken]
+    roots.optional += [*roots.modules[len(beside) :], *others]
+    roots.modules, roots.loose = beside, loose
+    return roots.settle()
+
+
 def main_file() -> str | None:
     """The real path of this process's script. A notebook has none."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)

@@ -11,7 +11,7 @@ from daskstack.plan.kubernetes import kinds
 from daskstack.plan.kubernetes.objects import KubeObject, Objects
 
 # What creates pods, or hands out an address, must wait for what those use.
-_WITH_PREREQUISITES = (kinds.DEPLOYMENT, kinds.INGRESS)
+_WITH_PREREQUISITES = (kinds.CRON_JOB, kinds.DEPLOYMENT, kinds.INGRESS)
 
 
 def create(planned: KubeObject, options: pulumi.ResourceOptions) -> Any:

@@ -17,6 +17,7 @@ from daskstack.plan.kubernetes import kinds, objects
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Mounts, literal
 from daskstack.plan.kubernetes.rooms import room_of
+from daskstack.plan.schedules import SchedulePlan
 from daskstack.protocol import constants
 from daskstack.spec import ModelSpec
 from daskstack.spec.values import as_text, is_deferred
@@ -60,11 +61,14 @@ class KubernetesSite(Site):
         # The placeholders' Deployments by name, and what they share. Groups with `warm` make them.
         self.rooms: dict[str, pulumi.Resource] = {}
         self._of_warm: dict[str, Any] = {}
+        # The names of the ConfigMaps with each file of the schedules, by its digest.
+        self._files: dict[str, list[pulumi.Output[str]]] = {}
 
     def add_scheduler(self, plan: SchedulerPlan, model: ModelSpec, parent: pulumi.Resource) -> SchedulerParts:
         certificate = self._certificate(plan, constants.MODEL, plan.model, parent)
         revision = model_revision(self._plan, plan, model)
-        planned = objects.of_scheduler(self._manifests, plan, model, self._mounts(plan, parent), revision)
+        mounts = self._mounts(plan, parent)
+        planned = objects.of_scheduler(self._manifests, plan, model, mounts, revision)
         made = create_all(planned, self._options(parent), [certificate, *self._prerequisites(plan)])
         return SchedulerParts(
             address=self._manifests.scheduler_address(plan.model),
@@ -74,6 +78,7 @@ class KubernetesSite(Site):
             image=plan.settings.image,
             service=made["service"],
             account=made.get("account"),
+            mounts=mounts,
         )
 
     def add_group(
@@ -87,6 +92,20 @@ class KubernetesSite(Site):
         if plan.warm:
             self._keep_room(plan)
         return workload
+
+    def add_schedule(
+        self, plan: SchedulePlan, scheduler: SchedulerParts, parent: pulumi.Resource
+    ) -> pulumi.Resource:
+        options = self._options(parent)
+        for digest in plan.files.contents:
+            if digest not in self._files:
+                parts = objects.schedule_file(self._manifests, plan, digest, self._owner)
+                self._files[digest] = [_name_of(create(part, options)) for part in parts]
+        files = [name for digest in plan.files.contents for name in self._files[digest]]
+        planned = objects.of_schedule(self._manifests, plan, scheduler.mounts, files)
+        prerequisites = [self.controller, scheduler.workload, *self._prerequisites(plan.host)]
+        cron_job: pulumi.Resource = create_all(planned, options, prerequisites)["workload"]
+        return cron_job
 
     def access(self) -> dict[str, Any]:
         spec = self._plan.spec.kubernetes

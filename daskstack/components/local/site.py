@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from daskstack.components.site import SchedulerParts, Site, digest_of, model_rev
 from daskstack.host.project import PRIVATE_FOLDER, find_root
 from daskstack.host.stack_folder import CONTROLLER, Recipe, StackFolder
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, commands
+from daskstack.plan.schedules import SchedulePlan
 from daskstack.protocol import constants
+from daskstack.protocol.schedules import SCHEDULES_FOLDER, write_schedule
 from daskstack.protocol.units import Declaration
 from daskstack.spec import LocalEnvironment, ModelSpec, SecretRef
 from daskstack.spec.values import as_text
@@ -67,6 +70,18 @@ class LocalSite(Site):
         self, plan: GroupPlan, scheduler: SchedulerParts, parent: pulumi.Resource
     ) -> pulumi.Resource:
         return self._recipe(plan, scheduler, parent)
+
+    def add_schedule(
+        self, plan: SchedulePlan, scheduler: SchedulerParts, parent: pulumi.Resource
+    ) -> pulumi.Resource:
+        folder, files = self._folder.root / SCHEDULES_FOLDER, []
+        for digest, content in plan.files.contents.items():
+            # Named for its content, so that schedules share one, and an old one goes.
+            name, encoded = f"{self._plan.id}-file-{digest[:16]}", self._encode({folder / digest: content})
+            files.append(shared_by_program(name, partial(self._files, name, encoded, self._parent)))
+        written = self._encode({folder / f"{plan.name}.json": write_schedule(plan.schedule).encode()})
+        after = pulumi.ResourceOptions(depends_on=[*files, scheduler.workload])
+        return Files(plan.name, self._root | {"files": written}, self._options(parent).merge(after))
 
     def access(self) -> dict[str, Any]:
         return {"local": {"folder": str(self._folder.root)}}

@@ -9,7 +9,7 @@ from daskstack.plan.kubernetes.kinds import OF_MODELS
 from daskstack.protocol.constants import STACK_LABEL
 
 KINDS = {kind.pulumi_type: kind for kind in OF_MODELS}
-_COMPONENTS = ("daskstack:index:ModelCluster", "daskstack:index:WorkerGroup")
+_COMPONENTS = ("daskstack:index:ModelCluster", "daskstack:index:WorkerGroup", "daskstack:index:ScheduledJob")
 _PARENTS = ("daskstack:index:DaskStack", *_COMPONENTS)
 _TYPES = (*_COMPONENTS, *(f"{parent}${kind}" for parent in _PARENTS for kind in KINDS))
 # For Pulumi's --target, so that the engine itself keeps any other resource out of such a run.

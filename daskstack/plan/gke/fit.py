@@ -67,6 +67,13 @@ def check_group(stack: StackPlan, plan: GroupPlan, group: GroupSpec) -> Iterator
                 )
 
 
+def check_job(stack: StackPlan, pod: UnitPlan, path: KeyPath) -> Iterator[Finding]:
+    if (pool := stack.pools.get(pod.pool or "")) and pool.node:
+        # Its node_selector has been checked with the unit whose place it takes.
+        unselected = replace(pod, settings=pod.settings.model_copy(update={"node_selector": {}}))
+        yield from _check_unit(unselected, pool, pool.node, path, "the script's pod")
+
+
 def _declared_at(stack: StackPlan, plan: GroupPlan, group: GroupSpec, keys: tuple[str, ...]) -> KeyPath:
     """The shared group unless the model changed it, so that 60 models give one message."""
     shared = stack.spec.groups.get(plan.shape.name)

@@ -18,6 +18,7 @@ class Kind:
 
 
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+CRON_JOB = Kind("CronJob", "batch/v1", "cronjobs")
 DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
 DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
 INGRESS = Kind("Ingress", "networking.k8s.io/v1", "ingresses")
@@ -42,4 +43,4 @@ POD_MONITORING = Kind("PodMonitoring", "monitoring.googleapis.com/v1", "podmonit
 EVENT = Kind("Event", "v1", "events")
 
 # The kinds of which a stack has more with every model.
-OF_MODELS = (DEPLOYMENT, CONFIG_MAP, SECRET, SERVICE, SERVICE_ACCOUNT)
+OF_MODELS = (CRON_JOB, DEPLOYMENT, CONFIG_MAP, SECRET, SERVICE, SERVICE_ACCOUNT)

@@ -1,15 +1,17 @@
 """The one list of a stack's Kubernetes objects. The components create it, and `render` prints it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from daskstack.plan.gke import manifests as gke
 from daskstack.plan.gke.dashboards import Dashboards
-from daskstack.plan.kubernetes import kinds, placeholders
+from daskstack.plan.kubernetes import cron_jobs, kinds, placeholders
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Manifest, Mounts
 from daskstack.plan.kubernetes.rooms import RoomPlan, room_of
+from daskstack.plan.schedule_files import ScheduleFiles
+from daskstack.plan.schedules import SchedulePlan, plan_schedules
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.protocol.constants import VARIABLES_SUFFIX
 from daskstack.protocol.outputs import SECRET_KEY
@@ -130,6 +132,31 @@ def of_group(manifests: Manifests, plan: GroupPlan, mounts: Mounts, revision: An
     }
 
 
+def of_schedule(manifests: Manifests, plan: SchedulePlan, mounts: Mounts, files: Sequence[Any]) -> Objects:
+    manifest = cron_jobs.cron_job(manifests, plan, mounts, files)
+    return {"workload": KubeObject(kinds.CRON_JOB, plan.name, manifest)}
+
+
+def schedule_file(
+    manifests: Manifests, plan: SchedulePlan, digest: str, owner: Any = None
+) -> list[KubeObject]:
+    """The script or the archive, in parts. Other schedules with the same file may mount them too.
+
+    They are not named for the digest: after a failed `up` and a return to the earlier code, Pulumi would
+    count on ConfigMaps that the controller has deleted.
+    """
+    role = "script" if digest == plan.files.script_digest else "modules"
+    return [
+        KubeObject(
+            kinds.CONFIG_MAP,
+            f"{plan.name}-{role}-{number}",
+            {"metadata": _retained(manifests, owner), "binaryData": part, "immutable": True},
+            is_retained=True,
+        )
+        for number, part in enumerate(cron_jobs.file_parts(plan.files.contents[digest]))
+    ]
+
+
 def code(manifests: Manifests, files: Any, owner: Any = None) -> KubeObject:
     """`files` are in Base64. Pulumi names it: new content under one name would replace every Deployment."""
     manifest = {"metadata": _retained(manifests, owner), "binaryData": files, "immutable": True}
@@ -161,8 +188,8 @@ def outputs(manifests: Manifests, document: Any) -> KubeObject:
     return KubeObject(kinds.SECRET, name, manifest)
 
 
-def render(stack: StackPlan) -> list[Manifest]:
-    """Everything but the Secrets and the code's ConfigMap."""
+def render(stack: StackPlan, files: dict[str, ScheduleFiles] | None = None) -> list[Manifest]:
+    """Everything but the Secrets and the ConfigMaps with code. `files` are those of the schedules."""
     manifests, controller = Manifests(stack), stack.controller()
     listed = [namespace(manifests)] if stack.makes_namespace else []
     listed += [priority_class(manifests)] if stack.priority_class else []
@@ -181,6 +208,12 @@ def render(stack: StackPlan) -> list[Manifest]:
                 rooms[room.name] = room
     listed += of_warm(manifests, controller).values() if rooms else []
     listed += [one for room in rooms.values() for one in of_room(manifests, room).values()]
+    names: dict[str, list[str]] = {}
+    for plan in plan_schedules(stack, files):
+        for digest in plan.files.contents.keys() - names.keys():
+            names[digest] = [part.name for part in schedule_file(manifests, plan, digest)]
+        mounted = [name for digest in plan.files.contents for name in names[digest]]
+        listed += of_schedule(manifests, plan, _mounts(manifests, plan.scheduler), mounted).values()
     return [{"apiVersion": one.kind.api_version, "kind": one.kind.name, **one.manifest} for one in listed]
 
 

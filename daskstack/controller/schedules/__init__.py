@@ -1,0 +1,1 @@
+"""Schedules, as the controller lists and starts them."""
