@@ -95,6 +95,18 @@ def test_logs_spell_out_terminal_escapes(run, controller_log):
     assert run("logs", "dev") == (0, "controller | \\x1b[2Jcleared\\x07\\x9b\\r\n")
 
 
+def test_logs_are_merged_by_time_and_since_shows_all_from_then_on(run, controller_log):
+    def write(log, seconds):
+        log.write_text("".join(f"2026-03-01 12:{n // 60:02}:{n % 60:02},000 at {n}\n" for n in seconds))
+
+    write(controller_log, range(0, 600, 2))
+    write(controller_log.with_name("earlier.log"), range(1, 600, 2))
+    for flags, first in (((), 400), (("--since", "2026-03-01T12:01"), 60)):
+        assert [int(line.split()[-1]) for line in run("logs", "dev", *flags)[1].splitlines()] == [
+            *range(first, 600)
+        ]
+
+
 def test_a_tail_of_no_lines_does_not_claim_that_nothing_runs(run, controller_log):
     controller_log.write_text("started\n")
     assert run("logs", "dev", "--tail", "0") == (0, "")

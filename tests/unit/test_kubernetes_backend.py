@@ -80,6 +80,16 @@ def test_a_pod_that_is_gone_or_has_not_started_has_no_log(status, lines):
     assert read_logs({"log": status}) == lines
 
 
+def test_pods_logs_are_merged_by_time_from_the_time_given(monkeypatch):
+    pods = [POD | {"metadata": {"name": name}} for name in ("a", "b")]
+    monkeypatch.setitem(ANSWERS, "pods", {"items": pods})
+    times = ("00:00:00.2Z", "00:00:00.700000001Z", "01:00:02+01:00")
+    monkeypatch.setitem(ANSWERS, "log", "".join(f"2026-01-01T{one} {n}\n" for n, one in enumerate(times)))
+    lines, query = [], LogQuery("model", None, None, False, since=1767225600.5)
+    against({}, lambda backend: backend.read_logs(query, lines.append))
+    assert [line.source + line.text for line in lines] == ["a1", "b1", "a2", "b2"]
+
+
 @pytest.mark.parametrize("follow", [False, True])
 def test_a_forbidden_log_is_an_error(follow):
     with pytest.raises(ConnectError, match="could not read the log of pod in dask: refused with 403"):
