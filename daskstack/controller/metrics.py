@@ -57,6 +57,11 @@ def of_models(models: Mapping[str, ModelStatus]) -> Iterator[Metric]:
         yield Metric(name, kind, meaning, ("model", "group"), samples)
 
 
+def of_certificate(expiry: float) -> Metric:
+    meaning = "When the stack's certificates expire, or 0 if they have."
+    return Metric("daskstack_certificate_expiry_timestamp_seconds", "gauge", meaning, (), {(): expiry})
+
+
 def render(metrics: Iterable[Metric]) -> str:
     """Labels need no escaping: the spec allows no quote, backslash or line break in a name."""
     lines = []

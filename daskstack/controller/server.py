@@ -86,7 +86,7 @@ class ControllerServer:
             ssl=context,
             ssl_handshake_timeout=CONNECT_SECONDS,
         )
-        scraped = await metrics.serve(host, ports[1], self._metrics)
+        scraped = await metrics.serve(host, ports[1], lambda: self._metrics(tls_folder))
         self._metrics_port = scraped.sockets[0].getsockname()[1]
         logger.info("Serving %d models on port %d", len(self._models), ports[0])
         on_ready()
@@ -125,8 +125,9 @@ class ControllerServer:
             if (unit := scheduler_unit(generation.units))
         }
 
-    def _metrics(self) -> Iterator[metrics.Metric]:
+    def _metrics(self, tls_folder: Path) -> Iterator[metrics.Metric]:
         yield from metrics.of_models(self.status())
+        yield metrics.of_certificate(Credentials.read(tls_folder).expiry())
         for desk in self._desks:
             yield from desk.metrics()
 

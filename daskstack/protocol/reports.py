@@ -39,6 +39,8 @@ class GroupReport:
     blocked: int = 0
     # Needed, but waiting for room in the group's pool.
     queued: int = 0
+    # How often it has turned out that the group can get no worker.
+    failed_starts: int = 0
 
 
 @dataclass(frozen=True)

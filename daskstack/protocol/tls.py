@@ -45,6 +45,19 @@ class Credentials:
             context.load_cert_chain(Path(folder, KEY_FILE))
         return context
 
+    def expiry(self) -> float:
+        """Seconds since the epoch, or 0 once it has passed. Only a handshake makes `ssl` read it."""
+        to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
+        client = self.context().wrap_bio(to_client, to_server)
+        server = self.context(server=True).wrap_bio(to_server, to_client, server_side=True)
+        try:
+            for end in (client, server, client):
+                with contextlib.suppress(ssl.SSLWantReadError):
+                    end.do_handshake()
+        except ssl.SSLCertVerificationError:
+            return 0
+        return ssl.cert_time_to_seconds(str((client.getpeercert() or {})["notAfter"]))
+
 
 def certificate_name(model: str) -> str:
     """The common name in a model's certificate, which may be 64 characters at most."""

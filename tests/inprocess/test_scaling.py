@@ -67,6 +67,8 @@ def test_a_wait_is_explained_and_ends_at_the_start_timeout(start, caplog):
     with pytest.raises(daskstack.WorkerStartError, match="within its start_timeout of 600 s"):
         future.result()
     until(lambda: not model.pods("cpu"), "the hopeless pod to go")
+    model.advance(1)
+    assert model.controller.demand.report.groups["cpu"].failed_starts == 1
 
 
 def test_the_tasks_of_a_removed_group_fail_once_it_cannot_be_a_rename(start):

@@ -144,6 +144,7 @@ class Autoscaler:
             drains=self._drains.completed[group],
             blocked=blocked,
             queued=state.wait.queue.workers,
+            failed_starts=state.failed_starts,
         )
 
     def _claim(self, group: str, state: GroupState) -> Claim:

@@ -55,5 +55,8 @@ class GroupState:
     surplus_since: float = math.inf
     # Whether it has one instance beyond its `max`, for the results of one that must restart.
     is_surging: bool = False
+    # How often `wait` has come to a failure, and whether it is one still.
+    failed_starts: int = 0
+    is_failing: bool = False
     # The clients that have been told why the group's tasks wait.
     told: set[str] = field(default_factory=set)

@@ -95,7 +95,10 @@ class WaitingWork:
 
     def _fail_hopeless_tasks(self, name: str, state: GroupState) -> bool:
         """Returns whether any task failed."""
-        if (failure := state.wait.failure) is None:
+        failure = state.wait.failure
+        state.failed_starts += failure is not None and not state.is_failing
+        state.is_failing = failure is not None
+        if failure is None:
             return False
 
         def is_hopeless(group: str) -> bool:
