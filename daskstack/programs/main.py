@@ -5,6 +5,7 @@ from importlib import import_module
 
 _PROGRAMS = {
     "job": "daskstack.programs.run_script",
+    "job-keeper": "daskstack.programs.job_keeper",
     "controller": "daskstack.programs.controller",
     "keeper": "daskstack.programs.controller_supervisor",
     "with-gpu-driver": "daskstack.programs.gpu_preflight",

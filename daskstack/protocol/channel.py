@@ -42,14 +42,7 @@ class Channel:
         subject = dict(pair for names in certificate.get("subject", ()) for pair in names)
         # The role and the name in the peer's certificate.
         self.peer: tuple[str, str] = subject.get("organizationalUnitName", ""), subject.get("commonName", "")
-        # Keep-alive probes, because a peer whose node has vanished never closes the connection.
-        connection = writer.get_extra_info("socket")
-        if connection is None:
-            return  # closed already, as the next call will find
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in _KEEPALIVE.items():
-            if hasattr(socket, option):
-                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+        keep_alive(writer)
 
     async def send(self, message: Message) -> None:
         if self._writer.is_closing():
@@ -90,6 +83,17 @@ class Channel:
                 raise TooLongError(f"a message is longer than {self.longest:,} bytes")
         line, self._line = self._line, bytearray()
         return line
+
+
+def keep_alive(writer: asyncio.StreamWriter) -> None:
+    """Turn on probes, because a peer whose node has vanished never closes the connection."""
+    connection = writer.get_extra_info("socket")
+    if connection is None:
+        return  # closed already, as the next call will find
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -18,6 +18,10 @@ WHOLE_LOG_SECONDS, MOST_WHOLE_LOGS = 3 * 86400, 50
 MOST_UNFINISHED = 200
 MOST_RETRIES = 20
 LARGEST_SCRIPT = 900_000
+# Code of 32 MiB that does not compress, with its manifest.
+LARGEST_ARCHIVE = 36 * 2**20
+# The scripts and archives that are kept for retries. Those that were used longest ago make room.
+MOST_FILES, MOST_FILE_BYTES = 500, 128 * 2**20
 # As JSON. Nearly all of it is for the arguments.
 LARGEST_SPEC = 16 * 2**10
 _LONGEST_TIMEOUT = 100 * 365 * 86400

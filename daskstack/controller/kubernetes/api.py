@@ -1,11 +1,13 @@
 """The few calls that the controller makes to Kubernetes, on the HTTP client that Dask's images have."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
+import re
 import ssl
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import urlencode
@@ -13,6 +15,7 @@ from urllib.parse import urlencode
 from tornado.httpclient import HTTPClientError
 from tornado.simple_httpclient import SimpleAsyncHTTPClient
 
+from daskstack.controller.kubernetes import streams
 from daskstack.loops import Backoff
 
 logger = logging.getLogger(__name__)
@@ -20,13 +23,13 @@ logger = logging.getLogger(__name__)
 Object = dict[str, Any]
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_GROUPS = {"deployments": "apis/apps/v1", "replicasets": "apis/apps/v1"}
+_GROUPS = {"deployments": "apis/apps/v1", "replicasets": "apis/apps/v1", "jobs": "apis/batch/v1"}
 _REQUEST_SECONDS = 15
 # Also the longest that a watch can be dead without our knowing.
 _WATCH_SECONDS = 60
 _LONGEST_RETRY_SECONDS = 3
 _PAGE = 100
-_CONNECTIONS = 32
+_CONNECTIONS = 40
 # The rest are for lists and watches.
 _CHANGES_AT_ONCE = 24
 
@@ -35,6 +38,9 @@ class ApiError(OSError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"Kubernetes answered {status}: {message}")
         self.status = status
+        # The server's own sentence, from an answer that may have been cut short.
+        found = re.search(r'"message":\s*"((?:[^"\\]|\\.)*)', message)
+        self.explanation = found[1].replace('\\"', '"') if found else message
 
 
 class Api:
@@ -66,19 +72,16 @@ class Api:
         body: Object | None = None,
         stream: Callable[[bytes], None] | None = None,
     ) -> bytes:
-        group = _GROUPS.get(path.partition("/")[0], "api/v1")
         try:
             response = await self._http.fetch(
-                f"{self._server}/{group}/namespaces/{self._namespace}/{path}?{urlencode(query or {})}",
+                self._url(path, query),
                 method=method,
                 headers={
-                    # Read every time, because the kubelet rotates it.
-                    "Authorization": f"Bearer {self._token_file.read_text().strip()}",
+                    **self._identity(),
                     "Content-Type": "application/merge-patch+json"
                     if method == "PATCH"
                     else "application/json",
                 },
-                user_agent="daskstack-controller",
                 body=json.dumps(body) if body else None,
                 ssl_options=self._context,
                 connect_timeout=_REQUEST_SECONDS,
@@ -103,6 +106,27 @@ class Api:
         except ApiError as error:
             if error.status != 404:
                 raise
+
+    async def stream(self, path: str, query: dict[str, Any], *, is_slow: bool) -> AsyncGenerator[bytes, None]:
+        """The body of a GET, on a connection of its own. One that `is_slow` may be silent for any time."""
+        body = streams.get(
+            self._url(path, query), self._identity(), self._context, _REQUEST_SECONDS, is_slow=is_slow
+        )
+        try:
+            async with contextlib.aclosing(body):
+                async for chunk in body:
+                    yield chunk
+        except streams.StatusError as error:
+            raise ApiError(error.status, f"cannot read {path}") from None
+
+    def _url(self, path: str, query: dict[str, Any] | None) -> str:
+        group = _GROUPS.get(path.partition("/")[0], "api/v1")
+        return f"{self._server}/{group}/namespaces/{self._namespace}/{path}?{urlencode(query or {})}"
+
+    def _identity(self) -> dict[str, str]:
+        # Read every time, because the kubelet rotates it.
+        token = self._token_file.read_text().strip()
+        return {"Authorization": f"Bearer {token}", "User-Agent": "daskstack-controller"}
 
 
 class Mirror:
@@ -146,11 +170,11 @@ class Mirror:
             page = json.loads(await self._api.call("GET", self._kind, query))
             for item in page["items"]:
                 stale.discard(item["metadata"]["name"])
-                self._take(item, exists=True)
+                self.take(item, exists=True)
             if not (page_token := page["metadata"].get("continue")):
                 break
         for name in stale:
-            self._take({"metadata": {"name": name}}, exists=False)
+            self.take({"metadata": {"name": name}}, exists=False)
         self._version = page["metadata"]["resourceVersion"]
 
     async def _watch(self) -> None:
@@ -173,8 +197,9 @@ class Mirror:
             elif self._version:
                 self._version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
-                    self._take(event["object"], exists=event["type"] != "DELETED")
+                    self.take(event["object"], exists=event["type"] != "DELETED")
 
-    def _take(self, item: Object, *, exists: bool) -> None:
+    def take(self, item: Object, *, exists: bool) -> None:
+        """Also for an object that the caller has just made."""
         (self._names.add if exists else self._names.discard)(item["metadata"]["name"])
         self._on_object(item, exists)

@@ -34,7 +34,7 @@ class KubernetesPlatform(Platform):
 
     def __init__(self, api: Api, stack: str) -> None:
         super().__init__()
-        self._api, self._stack, self._revisions = api, stack, Revisions(api)
+        self._api, self._stack, self.revisions = api, stack, Revisions(api)
         self._units: dict[str, Unit] = {}
         self._unit_names: dict[str, dict[str, None]] = defaultdict(dict)
         self._pods: dict[str, Instance] = {}
@@ -64,7 +64,7 @@ class KubernetesPlatform(Platform):
             self.on_change(model)
 
     async def watch(self) -> None:
-        await first_to_end(self._revisions.keep_tidy(), *(mirror.follow() for mirror in self._mirrors))
+        await first_to_end(self.revisions.keep_tidy(), *(mirror.follow() for mirror in self._mirrors))
 
     def units(self, model: str) -> list[Unit]:
         return [self._units[name] for name in self._unit_names.get(model, ())]
@@ -73,8 +73,12 @@ class KubernetesPlatform(Platform):
         own = (self._template(name) for name in self._unit_names.get(model, ()))
         return [one for one in own if one and not one.declaration.generation]
 
+    def event_of(self, pod: str) -> Trouble | None:
+        """The latest, of any pod of the stack."""
+        return self._events.get(pod)
+
     async def hold(self, unit: Unit) -> None:
-        if self._revisions.can_hold(unit.name):
+        if self.revisions.can_hold(unit.name):
             await self._api.change("PATCH", f"deployments/{unit.name}", {"spec": {"paused": True}})
 
     async def release(self, unit: Unit) -> None:
@@ -170,28 +174,28 @@ class KubernetesPlatform(Platform):
         (self._marked.add if goes_first and pod in self._unit_of_pod else self._marked.discard)(pod)
 
     def _template(self, name: str) -> Template | None:
-        one = self._revisions.declared.get(name)
+        one = self.revisions.declared.get(name)
         return Template(one.declaration, one.digest, one.model_revision) if one and one.declaration else None
 
     def _take_replica_set(self, replica_set: Object, exists: bool) -> None:
-        if name := self._revisions.take_replica_set(replica_set, exists):
+        if name := self.revisions.take_replica_set(replica_set, exists):
             self._follow_revision(name)
             self._update(name)
 
     def _follow_revision(self, name: str) -> None:
         if (unit := self._units.get(name)) is None:
             return
-        declared, running = self._revisions.declared[name], self._revisions.running(name)
+        declared, running = self.revisions.declared[name], self.revisions.running(name)
         generation = unit.declaration.generation
         template = self._template(source_name(name, generation))
         unit.declaration = in_force(running.declaration or unit.declaration, running.digest, template)
         unit.revision, unit.image = running.digest, running.image
-        unit.blocked = self._revisions.failure(name)
+        unit.blocked = self.revisions.failure(name)
         unit.is_held = declared.is_paused or bool(generation)
 
     def _take_deployment(self, deployment: Object, exists: bool) -> None:
         name = deployment["metadata"]["name"]
-        self._revisions.take_deployment(
+        self.revisions.take_deployment(
             deployment, exists and "deletionTimestamp" not in deployment["metadata"]
         )
         if template := self._template(name):

@@ -18,6 +18,7 @@ from daskstack.controller.kubernetes.api import Api, Object
 from daskstack.controller.kubernetes.pod_status import read_replica_failure
 from daskstack.controller.platform import source_name
 from daskstack.protocol import constants
+from daskstack.protocol.job_manifest import main_container
 from daskstack.protocol.messages import MalformedError
 from daskstack.protocol.units import Declaration, Trouble
 
@@ -59,6 +60,14 @@ class Revisions:
         self._untidy: set[str] = set()
         # The inputs of ReplicaSets that have gone, each with when that was.
         self._let_go: dict[str, float] = {}
+        # For each unfinished job, the inputs that its next attempt would need.
+        self._pinned: dict[str, frozenset[str]] = {}
+
+    def pin(self, job: str, inputs: frozenset[str]) -> None:
+        """With none, it lets go of those that the job had."""
+        self._let_go |= dict.fromkeys(self._pinned.pop(job, frozenset()) - inputs, time.monotonic())
+        if inputs:
+            self._pinned[job] = inputs
 
     def take_deployment(self, deployment: Object, exists: bool) -> None:
         name = deployment["metadata"]["name"]
@@ -121,6 +130,7 @@ class Revisions:
         if due := [path for path, since in self._let_go.items() if now - since >= UNUSED_SECONDS]:
             replica_sets = (one for by_name in self._replica_sets.values() for one in by_name.values())
             used = {path for one in (*self.declared.values(), *replica_sets) for path in one.inputs}
+            used.update(*self._pinned.values())
             for path in due:
                 if path not in used:
                     await self._api.change("DELETE", path)
@@ -146,24 +156,28 @@ def revision_of(owner: Object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _read(owner: Object) -> Revision:
-    metadata, pod = owner["metadata"], owner["spec"]["template"].get("spec", {})
-    annotations = metadata.get("annotations", {})
-    main: Object = next((one for one in pod.get("containers", ()) if one["name"] == constants.CONTAINER), {})
+def inputs_of(pod: Object, unit: str) -> frozenset[str]:
+    """See `Revision.inputs`. `unit` is the one that Pulumi declared the pod for."""
     code = [
         one["configMap"]["name"] for one in pod.get("volumes", ()) if one["name"] == constants.CODE_VOLUME
     ]
-    references = (one.get("valueFrom", {}).get("secretKeyRef", {}) for one in main.get("env", ()))
+    references = (
+        one.get("valueFrom", {}).get("secretKeyRef", {}) for one in main_container(pod).get("env", ())
+    )
+    secrets = [one["name"] for one in references if _is_ours(one.get("name", ""), unit)]
+    return frozenset([*(f"configmaps/{name}" for name in code), *(f"secrets/{name}" for name in secrets)])
+
+
+def _read(owner: Object) -> Revision:
+    metadata, pod = owner["metadata"], owner["spec"]["template"].get("spec", {})
+    annotations = metadata.get("annotations", {})
     labels = metadata.get("labels", {})
     source = source_name(labels.get(constants.UNIT_LABEL, ""), labels.get(constants.GENERATION_LABEL, ""))
-    secrets = [one["name"] for one in references if _is_ours(one.get("name", ""), source)]
     return Revision(
         digest=revision_of(owner),
         declaration=_declaration(metadata),
-        image=main.get("image", ""),
-        inputs=frozenset(
-            [*(f"configmaps/{name}" for name in code), *(f"secrets/{name}" for name in secrets)]
-        ),
+        image=main_container(pod).get("image", ""),
+        inputs=inputs_of(pod, source),
         replicas=owner["spec"]["replicas"],
         is_paused=owner["spec"].get("paused", False),
         number=int(annotations.get(_NUMBER, 0)),

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Collection
 
 from daskstack.controller.local.instance import LocalInstance
+from daskstack.controller.local.job_folder import is_job_log
 from daskstack.controller.local.recipes import Recipes
 from daskstack.controller.platform import Platform, Template, source_name
 from daskstack.host.files import write_private
@@ -156,7 +157,8 @@ class LocalPlatform(Platform):
 
     def _prune_logs(self, unit: str) -> None:
         in_use = {record.name for record in self._folder.run.glob("*")}
-        old = [log for log in (self._folder.logs / unit).glob("*.log") if log.stem not in in_use]
+        logs = (self._folder.logs / unit).glob("*.log")
+        old = [log for log in logs if log.stem not in in_use and not is_job_log(log)]
         for log in sorted(old, key=lambda log: log.stat().st_mtime)[:-_LOGS_KEPT_PER_UNIT]:
             log.unlink()
 

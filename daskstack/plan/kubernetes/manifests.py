@@ -128,6 +128,13 @@ class Manifests:
             {"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete"]},
             {"apiGroups": ["apps"], "resources": ["deployments/scale"], "verbs": ["patch"]},
             {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]},
+            # It starts, cancels and records jobs, and passes on their logs.
+            {
+                "apiGroups": ["batch"],
+                "resources": ["jobs"],
+                "verbs": ["get", "list", "watch", "create", "delete"],
+            },
+            {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]},
             {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]},
         ]
         return {"metadata": self.metadata(plan.name), "rules": rules}
