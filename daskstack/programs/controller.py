@@ -9,6 +9,7 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+from daskstack.controller.jobs.desk import JobDesk
 from daskstack.controller.server import ControllerServer
 from daskstack.protocol import constants
 
@@ -29,13 +30,17 @@ async def _until_sigterm(serving: Coroutine[Any, Any, None]) -> None:
 
 async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     from daskstack.controller.kubernetes.api import Api
+    from daskstack.controller.kubernetes.job_runner import KubernetesRunner
+    from daskstack.controller.kubernetes.map_store import MapStore
     from daskstack.controller.kubernetes.platform import KubernetesPlatform
     from daskstack.controller.kubernetes.service_pods import ServicePods
     from daskstack.controller.kubernetes.warm_rooms import WarmRooms
 
     (stack,) = arguments
     api = Api.in_cluster()
-    server = ControllerServer(KubernetesPlatform(api, stack))
+    platform, store = KubernetesPlatform(api, stack), MapStore(api, stack)
+    jobs = JobDesk(store, KubernetesRunner(api, stack, platform, store))
+    server = ControllerServer(platform, [jobs])
     rooms = WarmRooms(api, stack, server.units)
     server.pools.warm = rooms.scheduled
     tending = [ServicePods(api, stack, server.status_by_scheduler).start()]
@@ -47,11 +52,15 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
 
 
 async def _on_local(tls_folder: Path, *arguments: str) -> None:
+    from daskstack.controller.local.file_store import FileStore
+    from daskstack.controller.local.job_runner import LocalRunner
     from daskstack.controller.local.platform import LocalPlatform
     from daskstack.host.stack_folder import StackFolder
 
     folder, port = arguments
     stack_folder = StackFolder(Path(folder))
-    await ControllerServer(LocalPlatform(stack_folder)).serve(
+    platform, store = LocalPlatform(stack_folder), FileStore(stack_folder.store)
+    jobs = JobDesk(store, LocalRunner(stack_folder, platform, store))
+    await ControllerServer(platform, [jobs]).serve(
         "127.0.0.1", (int(port), 0), tls_folder, stack_folder.ready.touch
     )
