@@ -85,7 +85,7 @@ def check_schedule(stack: StackPlan, plan: SchedulePlan, today: date) -> Iterato
             f"the script's pod would run on the nodes of a group of {job.model!r} with gpus: {job.gpus} or "
             "more, and the model has none. Give it one, or lower this: workers have their own GPUs."
         )
-        yield Finding((*path, "gpus"), message, refuses=stack.spec.target != "local")
+        yield Finding((*path, "gpus"), message)
     else:
         # The pod has the scheduler's settings, and only the host's place.
         pod = replace(plan.scheduler, cores=job.cores, memory=job.memory, gpus=job.gpus, pool=plan.host.pool)

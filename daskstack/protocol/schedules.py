@@ -17,8 +17,6 @@ SCHEDULE_USER = "schedule"
 SCHEDULE_ANNOTATION, FILE_KEY = "daskstack/schedule", "content"
 # In a local stack's folder: NAME.json for each schedule, and the files that they run under their SHA-256.
 SCHEDULES_FOLDER = "schedules"
-# A `Refusal` with this error lists the stack's schedules in `known`.
-NO_SUCH_SCHEDULE = "no such schedule"
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,11 @@ class Controller:
         context = identity("controller").context(server=True)
         self.server = on_loop(asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=context))
         self.outputs = {
-            "version": 1, "env": "dev", "name": name, "target": "local", "tls": vars(identity("client")),
+            "version": 1,
+            "env": "dev",
+            "name": name,
+            "target": "local",
+            "tls": vars(identity("client")),
             "controller": f"tls://127.0.0.1:{self.server.sockets[0].getsockname()[1]}",
             "models": {"model": {"address": ""}},
         }
