@@ -1,4 +1,4 @@
-"""`daskstack job show|wait|cancel|retry`."""
+"""`daskstack job show|wait|cancel|retry|start`."""
 
 import asyncio
 import time
@@ -26,13 +26,15 @@ from daskstack.errors import JobTimeoutError, printable
 from daskstack.protocol.job_records import JobRecord
 from daskstack.protocol.outputs import Outputs
 from daskstack.runtime.jobs import following, options, records
-from daskstack.runtime.jobs.client import JobClient, clients_of, locate
+from daskstack.runtime.jobs.client import JobClient, clients_of, locate, owner_of
 from daskstack.runtime.transport.discovery import find_stacks, named_stacks
 
 T = TypeVar("T")
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `daskstack jobs` lists it.")]
 
-app = typer.Typer(help="Show, wait for, cancel or retry one job.", no_args_is_help=True)
+app = typer.Typer(
+    help="Show, wait for, cancel or retry one job, or start a schedule's.", no_args_is_help=True
+)
 
 
 def _with_job(stacks: list[Outputs], job: str, act: Callable[[JobClient, JobRecord], Awaitable[T]]) -> T:
@@ -106,7 +108,27 @@ def retry(env: Env, job: Id, as_json: Json = False, stack: StackName = None) -> 
         records.refuse_client(record, records.NO_RETRY)
         return await following.start(client, repeat_job(client.outputs, record.id), tell)
 
-    new = _with_job(named_stacks(find_stacks(env), stack), job, repeat)
+    _announce(env, _with_job(named_stacks(find_stacks(env), stack), job, repeat), as_json)
+
+
+@app.command()
+def start(
+    env: Env,
+    schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", help="Its name in the stack file.")],
+    as_json: Json = False,
+    stack: StackName = None,
+) -> None:
+    """Start a run of a schedule now, with the code of the last `up`. Its other runs keep their times."""
+    from daskstack.runtime.jobs.submission import scheduled_job
+
+    async def begin() -> JobRecord:
+        async with clients_of(named_stacks(find_stacks(env), stack)) as clients:
+            return await following.start(await owner_of(clients, schedule), scheduled_job(schedule), tell)
+
+    _announce(env, asyncio.run(begin()), as_json)
+
+
+def _announce(env: str, new: JobRecord, as_json: bool) -> None:
     if as_json:
         print_json({"id": new.id}, one_line=True)
     else:

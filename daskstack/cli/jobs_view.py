@@ -102,9 +102,13 @@ def schedule_table(schedules: Sequence[ListedSchedule], now: float, width: int |
         ]
         for one in schedules
     ]
-    return (
-        _table(["schedule", "model", "cron", "next run", "last run"], rows, width, (0, 1, 2)) if rows else []
-    )
+    header, *laid_out = _table(["schedule", "model", "cron", "next run", "last run"], rows, width, (0, 1, 2))
+    lines = [header]
+    for one, row in zip(schedules, laid_out, strict=True):
+        lines.append(row)
+        if one.missed_run:
+            lines.append(Text(f"{_INDENT}missed its run of {moment(one.missed_run)}", "yellow"))
+    return lines if schedules else []
 
 
 def _one_line(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from daskstack.protocol.job_records import JobRecord, Schedule
 from daskstack.protocol.job_requests import JobList
 from daskstack.protocol.outputs import Outputs
-from daskstack.protocol.schedules import next_run
+from daskstack.protocol.schedules import missed_run, next_run
 from daskstack.runtime.jobs import records
 from daskstack.runtime.jobs.client import NoJobsError, clients_of
 
@@ -43,6 +43,8 @@ class ListedSchedule(NamedTuple):
     # None while it is suspended.
     next_run: float | None
     last_run: JobRecord | None
+    # The first time since then that has passed without a run.
+    missed_run: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Listing:
             jobs += [ListedJob(stack, job) for job in reversed(listed.jobs) if wanted.takes(job)]
             last = {job.spec.schedule: job for job in listed.jobs}
             schedules += [
-                ListedSchedule(stack, one, next_run(one, now), last.get(one.name))
+                ListedSchedule(stack, one, next_run(one, now), last.get(one.name), missed_run(one, now))
                 for one in listed.schedules
                 if wanted.model in (None, one.job.model) and wanted.name in (None, one.name)
             ]
@@ -89,11 +91,12 @@ class Listing:
                 "suspended": schedule.suspend,
                 "next_run": records.iso(due),
                 "last_run": last and records.document(last, stack),
+                "missed_run": records.iso(missed),
                 "script": schedule.job.script,
                 "arguments": schedule.job.arguments,
                 "stack": stack,
             }
-            for stack, schedule, due, last in self.schedules
+            for stack, schedule, due, last, missed in self.schedules
         ]
 
 

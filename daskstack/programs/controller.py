@@ -30,6 +30,7 @@ async def _until_sigterm(serving: Coroutine[Any, Any, None]) -> None:
 
 async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     from daskstack.controller.kubernetes.api import Api
+    from daskstack.controller.kubernetes.cron_jobs import CronJobs
     from daskstack.controller.kubernetes.job_runner import KubernetesRunner
     from daskstack.controller.kubernetes.map_store import MapStore
     from daskstack.controller.kubernetes.platform import KubernetesPlatform
@@ -40,7 +41,7 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     api = Api.in_cluster()
     platform, store = KubernetesPlatform(api, stack), MapStore(api, stack)
     jobs = JobDesk(store, KubernetesRunner(api, stack, platform, store))
-    server = ControllerServer(platform, [jobs])
+    server = ControllerServer(platform, [jobs, CronJobs(api, stack, platform, store, jobs)])
     rooms = WarmRooms(api, stack, server.units)
     server.pools.warm = rooms.scheduled
     tending = [ServicePods(api, stack, server.status_by_scheduler).start()]
@@ -55,12 +56,15 @@ async def _on_local(tls_folder: Path, *arguments: str) -> None:
     from daskstack.controller.local.file_store import FileStore
     from daskstack.controller.local.job_runner import LocalRunner
     from daskstack.controller.local.platform import LocalPlatform
+    from daskstack.controller.local.timetable import Timetable
     from daskstack.host.stack_folder import StackFolder
+    from daskstack.protocol.schedules import SCHEDULES_FOLDER
 
     folder, port = arguments
     stack_folder = StackFolder(Path(folder))
     platform, store = LocalPlatform(stack_folder), FileStore(stack_folder.store)
     jobs = JobDesk(store, LocalRunner(stack_folder, platform, store))
-    await ControllerServer(platform, [jobs]).serve(
+    timetable = Timetable(stack_folder.root / SCHEDULES_FOLDER, store, jobs)
+    await ControllerServer(platform, [jobs, timetable]).serve(
         "127.0.0.1", (int(port), 0), tls_folder, stack_folder.ready.touch
     )

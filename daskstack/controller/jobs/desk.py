@@ -47,6 +47,11 @@ class JobDesk(Desk):
         """Those of the jobs that the stack ran, without their logs, in the order in which it saw them."""
         return [entry.record for entry in self._book.entries.values()]
 
+    def origins(self) -> set[str]:
+        """The ConfigMaps with the files of schedules' runs that go on, or may still be retried."""
+        kept = (entry for entry in self._book.entries.values() if entry.has_remains)
+        return {origin.partition("/")[0] for entry in kept for origin in entry.origins}
+
     async def start(self, models: Mapping[str, Model]) -> None:
         self._starts.models = models
         await self._book.open()

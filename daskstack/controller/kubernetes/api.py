@@ -23,7 +23,12 @@ logger = logging.getLogger(__name__)
 Object = dict[str, Any]
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_GROUPS = {"deployments": "apis/apps/v1", "replicasets": "apis/apps/v1", "jobs": "apis/batch/v1"}
+_GROUPS = {
+    "deployments": "apis/apps/v1",
+    "replicasets": "apis/apps/v1",
+    "jobs": "apis/batch/v1",
+    "cronjobs": "apis/batch/v1",
+}
 _REQUEST_SECONDS = 15
 # Also the longest that a watch can be dead without our knowing.
 _WATCH_SECONDS = 60

@@ -132,8 +132,9 @@ class Manifests:
             {
                 "apiGroups": ["batch"],
                 "resources": ["jobs"],
-                "verbs": ["get", "list", "watch", "create", "delete"],
+                "verbs": ["get", "list", "watch", "create", "patch", "delete"],
             },
+            {"apiGroups": ["batch"], "resources": ["cronjobs"], "verbs": ["list", "watch"]},
             {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]},
             {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]},
         ]

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TypeVar
 
@@ -189,3 +190,20 @@ async def locate(clients: Sequence[JobClient], job: str) -> tuple[JobClient, Job
         latest = max(named, key=lambda one: one.created).id
         raise UnknownJobError(f"{job!r} is a name, and not an id. The latest job of that name is {latest}.")
     raise unknown_job(env, job, similar)
+
+
+async def owner_of(clients: Sequence[JobClient], schedule: str) -> JobClient:
+    """Which of an environment's stacks has a schedule."""
+    env = clients[0].outputs.env
+    names = {client: [one.name for one in (await client.list(time.time())).schedules] for client in clients}
+    owners = [client for client in clients if schedule in names[client]]
+    if len(owners) > 1:
+        stacks = " and ".join(client.outputs.name for client in owners)
+        raise JobError(f"The stacks {stacks} each have a schedule {schedule!r}. Choose one with --stack.")
+    if not owners:
+        known = [name for some in names.values() for name in some]
+        raise JobError(
+            f"The stack {env!r} has no schedule {schedule!r:.80}. {suggest(schedule, known)} "
+            f"One that is new in the stack file needs `daskstack up {env}`."
+        )
+    return owners[0]

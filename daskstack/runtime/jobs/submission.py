@@ -11,13 +11,14 @@ from daskstack.host.user import current_user
 from daskstack.protocol.job_records import LARGEST_SCRIPT, JobSpec, spec_problem
 from daskstack.protocol.job_requests import LocalSetting, RetryJob, StartJob
 from daskstack.protocol.outputs import Outputs
+from daskstack.protocol.schedules import StartSchedule
 from daskstack.runtime.jobs.options import LONGEST_NAME
 from daskstack.user_code.code import Code
 
 
 @dataclass
 class Submission:
-    request: StartJob | RetryJob
+    request: StartJob | RetryJob | StartSchedule
     # By their SHA-256.
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
     # Whether the controller may have all that it needs, so that giving up could leave a job behind.
@@ -58,6 +59,10 @@ def new_job(outputs: Outputs, wanted: JobSpec, script: bytes, code: Code) -> Sub
 
 def repeat_job(outputs: Outputs, of: str) -> Submission:
     return Submission(RetryJob(_new_id(), of, current_user(), _local_setting(outputs)))
+
+
+def scheduled_job(schedule: str) -> Submission:
+    return Submission(StartSchedule(_new_id(), schedule, current_user()))
 
 
 def _new_id() -> str:
