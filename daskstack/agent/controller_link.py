@@ -33,6 +33,7 @@ class ControllerLink:
         self._generation = generation
         self._address, self._context, self._model = address, context, model
         self._process = uuid.uuid4().hex
+        self.on_attach: Callable[[], None] = lambda: None
         self._channel: Channel | None = None
         self._told: Demand | None = None
         self._backoff = Backoff(0.05, 2)
@@ -68,6 +69,8 @@ class ControllerLink:
                 if isinstance(message, Refusal):
                     raise ConnectionError(message.error)
                 if isinstance(message, Supply):
+                    if self._channel is None:
+                        self.on_attach()
                     self._channel, self._last_complaint = channel, None
                     self._backoff.reset()
                     on_supply(message)

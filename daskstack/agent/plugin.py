@@ -44,6 +44,7 @@ from daskstack.agent.scaling.task_load import LoadReader
 from daskstack.agent.steps import Steps
 from daskstack.agent.task_events import TaskEvents
 from daskstack.agent.task_usage import TaskCounters
+from daskstack.agent.usage.attribution import Attribution
 from daskstack.agent.worker_waits import WorkerWaits
 from daskstack.loops import supervise
 from daskstack.protocol.client_scheduler import PACKAGES_TOPIC, InstalledPackages
@@ -97,6 +98,7 @@ class Agent(SchedulerPlugin):
         self._desk = Desk(
             scheduler, self.registry, self._router, self._autoscaler, tasks, book, fence, news, steps, clock
         )
+        self.usage = Attribution(scheduler, self.registry, self._owners, book, clock, steps.request)
         self._idle = IdleTimer(clock())
         self._has_supply = asyncio.Event()
         self._routed_shapes: dict[str, Shape] = {}
@@ -173,6 +175,7 @@ class Agent(SchedulerPlugin):
             peers = map(introduction_of, self.registry.workers[new.group])
             if not any(peer and peer.gpu_fault for peer in peers):
                 self._news.tell(f"{new.group}: its workers cannot see their GPUs. {new.gpu_fault}")
+        self.usage.worker_joined(state)
         if record := self.registry.add(state):
             self._blame.worker_joined(record)
             if record.state is State.TERMINATING:
@@ -187,10 +190,12 @@ class Agent(SchedulerPlugin):
 
     def add_client(self, scheduler: Scheduler, client: str) -> None:
         self._owners.client_joined(client)
+        self.usage.client_joined(client)
         self._idle.note_use(self._clock())
         self.steps.request()
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self.usage.client_left(client)
         self._requests.release(client)
         self._desk.client_left(client)
         self._counters.release(client)
@@ -228,6 +233,7 @@ class Agent(SchedulerPlugin):
         record, health = self.registry.record_at(worker.address), self._health
         condition, was_silent = health.condition(worker), health.is_silent(worker)
         health.worker_leaves(worker, record)
+        self.usage.worker_leaves(worker, record)
         if not has_died or (record and record.state is State.DRAINED):
             return {}
         return self._blame.worker_died(worker, record, condition, was_silent=was_silent)
@@ -276,4 +282,6 @@ class Agent(SchedulerPlugin):
             surge=self._autoscaler.surging(),
             learnt=self._learnt,
             claims=self._autoscaler.claims(),
+            jobs=self.usage.connected,
+            tally=self.usage.step(now),
         )

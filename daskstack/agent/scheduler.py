@@ -36,5 +36,6 @@ async def setup(scheduler: Scheduler, store: CodeStore) -> None:
     generation = Generation(scheduler, link, store, steady_clock, start_over)
     agent = Agent(scheduler, generation, steady_clock, variables[constants.INSTANCE_VARIABLE])
     generation.on_change = agent.steps.request
+    link.on_attach = agent.usage.book.tell_all_again
     await agent.begin(dashboard_host=variables["DASK_SCHEDULER_ADDRESS"].rpartition(":")[0])
     scheduler.http_application.add_handlers(".*", [(constants.READY_PATH, Ready)])

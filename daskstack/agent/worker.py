@@ -23,6 +23,7 @@ from daskstack.agent.jobs.worker_plugins import WorkerPlugins
 from daskstack.agent.jobs.worker_turns import WorkerTurns
 from daskstack.agent.process_exit import exit_now, on_sigterm, start_over
 from daskstack.agent.task_guard import TaskGuard
+from daskstack.agent.usage.worker_clock import WorkerClock
 from daskstack.loops import Backoff, supervise
 from daskstack.protocol import constants, rpc
 from daskstack.protocol.messages import VERSION, to_data
@@ -66,6 +67,7 @@ class WorkerAgent:
         WorkerTurns(worker, clock)
         execution.around_tasks(worker, self._explain_missing_module)
         self._guard = TaskGuard(worker, clock, self._report)
+        self._usage = WorkerClock(worker, clock)
         self._is_draining = self._is_expired = False
         # None while a report is under way, since the scheduler may or may not have it.
         self._reported: Condition | None = Condition()
@@ -131,6 +133,7 @@ class WorkerAgent:
     async def _pause(self, request: Pause, comm: Comm) -> list[bool]:
         self._is_draining = True
         server_ops.pause(self._worker)
+        self._usage.send()
         return [server_ops.has_started(self._worker, key) for key in request.keys]
 
     async def _resume(self, request: Resume, comm: Comm) -> None:

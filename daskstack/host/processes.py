@@ -11,8 +11,9 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -81,6 +82,16 @@ class Process:
         except OSError:
             return False
         return self._is_locked()
+
+    def when_ended(self, call: Callable[[], object]) -> None:
+        """Have a thread call it as soon as the lock is free."""
+
+        def wait() -> None:
+            with contextlib.suppress(OSError), self.record.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH)
+                call()
+
+        threading.Thread(target=wait, daemon=True).start()
 
     def terminate(self) -> None:
         """Ask the leader alone: its children may be work that it wants to finish."""

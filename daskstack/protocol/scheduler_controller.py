@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from daskstack.protocol.identity import Connected
 from daskstack.protocol.memory import Memory
 from daskstack.protocol.messages import Message
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.shares import Allowance, Claim
 from daskstack.protocol.units import Unit
+from daskstack.protocol.usage import Tally
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class Demand(Message):
     learnt: Memory = field(default_factory=Memory)
     # By group. A scheduler of an earlier release sends none, and knows nothing of allowances.
     claims: dict[str, Claim] = field(default_factory=dict)
+    # The jobs that are connected, as far as they have said who they are.
+    jobs: list[Connected] = field(default_factory=list)
+    # Not state but news. After an `Attach`, all of it is sent again.
+    tally: Tally | None = None
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,17 @@ def how_many_fit(requests: Mapping[str, float], room: Mapping[str, float]) -> fl
 
 
 @dataclass(frozen=True)
+class Price:
+    """In dollars an hour."""
+
+    # One instance's share of its node.
+    instance_usd: float
+    # The whole node, and what it offers by `gpus`, `cpu` and `memory`. A job's own pod is priced from these.
+    node_usd: float = 0
+    room: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Declaration:
     """What the controller is told of a unit: an annotation on its Deployment, or a part of its recipe."""
 
@@ -101,6 +112,10 @@ class Declaration:
     authority: int = 1
     # Empty for the units that Pulumi made. The controller names its copies of them.
     generation: str = ""
+    # None where it is not known.
+    price: Price | None = None
+    # Of a scheduler. A group's are in its shape.
+    gpus: int = 0
 
     @classmethod
     def of_scheduler(

@@ -29,6 +29,7 @@ from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
 from daskstack.runtime.dask_internals.connections import label_connections
 from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
+from daskstack.runtime.identity import client_name
 from daskstack.runtime.job_code import EditWatch, code_for
 from daskstack.runtime.libraries import joblib_hook, xgboost_errors
 from daskstack.runtime.news import say
@@ -128,6 +129,7 @@ class StackClient(HookedClient):
         # Our own check says the same more precisely, and is silent about what does no harm.
         warnings.filterwarnings("ignore", category=VersionMismatchWarning, module="distributed.client")
         options = {"direct_to_workers": False} | options
+        options["name"] = client_name(options.get("name") or dask.config.get("client-name", None))
         # The real address is known only once the controller has answered.
         super().__init__(outputs.controller, security=security_for(outputs.credentials), **options)
 

@@ -3,7 +3,7 @@
 import ctypes
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from distributed import Worker
@@ -41,6 +41,18 @@ def running(worker: Worker) -> list[Running]:
         Running(task.key, task.state != "cancelled", task in state.long_running, task.resource_restrictions)
         for task in (*state.executing, *state.long_running)
     ]
+
+
+def task(worker: Worker, key: Key) -> Any:
+    """None if it was released before it could start."""
+    return worker.state.tasks.get(key)
+
+
+def part(worker: Worker, resources: Mapping[str, float]) -> float:
+    """How much of the worker a task takes."""
+    totals = worker.state.total_resources
+    parts = (amount / totals[name] for name, amount in resources.items() if totals.get(name))
+    return max((1 / worker.state.nthreads, *parts))
 
 
 def annotation(worker: Worker, key: Key, name: str) -> Any:

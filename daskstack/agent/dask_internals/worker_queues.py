@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from distributed import Worker
 from distributed.worker_state_machine import UnpauseEvent
 
+from daskstack.agent.dask_internals import execution
 from daskstack.agent.dask_internals.by_job import ByJob, Task
 from daskstack.agent.dask_internals.scheduler_ops import stimulus
 
@@ -64,10 +65,7 @@ class WorkerQueues:
         return self._state.nthreads - len(self._state.executing), self._state.available_resources
 
     def part(self, resources: Mapping[str, float]) -> float:
-        """How much of the worker a task takes."""
-        totals = self._state.total_resources
-        parts = (amount / totals[name] for name, amount in resources.items() if totals.get(name))
-        return max((1 / self._state.nthreads, *parts))
+        return execution.part(self._worker, resources)
 
     def choose_again(self) -> None:
         if self._state.running:

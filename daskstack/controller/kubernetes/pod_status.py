@@ -13,6 +13,7 @@ from daskstack.controller.crashes import (
     suspect_entrypoint,
 )
 from daskstack.controller.kubernetes.api import Object
+from daskstack.controller.usage.lives import Span
 from daskstack.protocol.constants import CONTAINER, ROLE_LABEL
 from daskstack.protocol.units import (
     EVICTED,
@@ -102,6 +103,31 @@ def read_ending(pod: Object, event: Trouble | None = None) -> Ending | None:
     if disruption.get("status") == "True" and not (_is_worker(pod) and ended.get("exitCode") == 0):
         return Ending(name, EVICTED, disruption.get("message") or disruption.get("reason", ""))
     return None
+
+
+def read_span(pod: Object, exists: bool, now: float) -> Span | None:
+    """From when a node took the pod until its containers ended. None if no node ever did.
+
+    A pod that went without a word from its kubelet ends `now`, or if it is stranded when it was deleted.
+    """
+    status, main = pod.get("status", {}), _main_container(pod)
+    if (began := _epoch(status.get("startTime"))) is None:
+        return None
+    ended = None
+    if not exists or status.get("phase") in ("Succeeded", "Failed"):
+        states = (one.get("state", {}) for one in status.get("containerStatuses", []))
+        ends = [_epoch(one.get("terminated", {}).get("finishedAt")) for one in states]
+        changes = (_epoch(one.get("lastTransitionTime")) for one in _conditions(pod).values())
+        if ends and None not in ends:
+            ended = max(filter(None, ends))
+        else:
+            # A pod that failed before its containers ran stays listed, and must not count until it is seen.
+            ended = max(filter(None, changes), default=began) if exists else now
+    elif is_stranded(pod):
+        deleted = _epoch(pod["metadata"]["deletionTimestamp"]) or now
+        ended = deleted - pod["metadata"].get("deletionGracePeriodSeconds", 0)
+    last = _last_ending(main)
+    return Span(began, ended, _epoch(last.get("finishedAt")) if last.get("reason") == OUT_OF_MEMORY else None)
 
 
 def is_stranded(pod: Object) -> bool:
@@ -204,11 +230,15 @@ def _failed_starts(container: Object, pod: Object) -> int:
 
 
 def _seconds_until_end(start: str | None, run: Object) -> float:
+    began, ended = _epoch(start), _epoch(run.get("finishedAt"))
+    return ended - began if began and ended else 0
+
+
+def _epoch(stamp: str | None) -> float | None:
     # A container that could not be started has the start of the epoch as its own.
-    if not start or start.startswith("1970") or not run.get("finishedAt"):
-        return 0
-    began, ended = (datetime.fromisoformat(one.replace("Z", "+00:00")) for one in (start, run["finishedAt"]))
-    return (ended - began).total_seconds()
+    if not stamp or stamp.startswith("1970"):
+        return None
+    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
 
 
 def _keeps_ending(container: Object, pod: Object) -> bool:

@@ -5,10 +5,12 @@ import secrets
 import shutil
 import signal
 import time
+from dataclasses import replace
 
 import psutil
 
 from daskstack.controller.crashes import HEALTHY_SECONDS, crash
+from daskstack.controller.usage.lives import Span
 from daskstack.host.processes import Process, last_lines
 from daskstack.host.stack_folder import Recipe, StackFolder, inherited_variables
 from daskstack.loops import Backoff
@@ -33,6 +35,9 @@ class LocalInstance:
         self._backoff = Backoff(0.5, _LONGEST_BACK_OFF_SECONDS)
         self._last_exit = self._exit_status = ""
         self._trouble: Trouble | None = None
+        self.span = Span(_began(adopted) if adopted else time.time())
+        # When its process ended after it was told to, which the next look at it would put too late.
+        self._exited_at: float | None = None
 
     @property
     def is_stopping(self) -> bool:
@@ -53,6 +58,7 @@ class LocalInstance:
         """A later call can only shorten the grace period."""
         deadline = time.monotonic() + grace
         if self._kill_at is None and self._process:
+            self._process.when_ended(self._note_exit)
             self._process.terminate()
         self._kill_at = deadline if self._kill_at is None else min(deadline, self._kill_at)
 
@@ -64,7 +70,7 @@ class LocalInstance:
             elif recipe and _resident_bytes(self._process.pid) > recipe.memory:
                 self._clean_up(self._process, OUT_OF_MEMORY)
         if self._process is None and self.is_stopping:
-            self.is_gone = True
+            self.is_gone, self.span = True, replace(self.span, ended=self._exited_at or time.time())
         elif self._process is None and recipe and now >= self._next_start:
             self._start(recipe)
 
@@ -79,7 +85,12 @@ class LocalInstance:
                 inherited_variables() | spill | recipe.environment | own,
                 recipe.folder,
                 self._folder.log(self._logs, self.name),
-                {"unit": self.unit, "logs": self._logs, "revision": self.revision},
+                {
+                    "unit": self.unit,
+                    "logs": self._logs,
+                    "revision": self.revision,
+                    "began": str(self.span.began),
+                },
             )
         except OSError as error:
             self._note_crash(f"an error before it began ({error})", "")
@@ -88,11 +99,16 @@ class LocalInstance:
         process.kill()
         shutil.rmtree(self._folder.scratch / self.name, ignore_errors=True)
         self._process, self._last_exit = None, cause or "Error"
+        if cause == OUT_OF_MEMORY:
+            self.span = replace(self.span, ran_out_at=time.time())
         # Only its parent learns how a process ended, and an adopted one's parent is gone.
         self._exit_status = _exit_status(process.child.returncode) if process.child else ""
         ending = self._exit_status or "an unknown status"
         log = last_lines(self._folder.log(self._logs, self.name))
         self._note_crash("an out-of-memory kill" if cause else ending, log)
+
+    def _note_exit(self) -> None:
+        self._exited_at = time.time()
 
     def _note_crash(self, ending: str, log: str) -> None:
         now = time.monotonic()
@@ -103,6 +119,11 @@ class LocalInstance:
         self._crashes += 1
         self._next_start = now + self._backoff.next_delay()
         self._trouble = crash(self._crashes, ending, log)
+
+
+def _began(process: Process) -> float:
+    """An earlier release left no note of it."""
+    return float(process.notes.get("began") or process.record.stat().st_mtime)
 
 
 def _exit_status(code: int) -> str:

@@ -1,0 +1,1 @@
+"""What each model, job and user has used, and what that cost."""
