@@ -26,6 +26,7 @@ from daskstack.cli import (
     shell_env,
     status,
     up,
+    usage,
     validate,
 )
 
@@ -56,7 +57,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         check.check,
         outputs.outputs,
     ),
-    "Jobs": (run.run, jobs.jobs),
+    "Jobs": (run.run, jobs.jobs, usage.usage),
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import secrets
 import time
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from daskstack.controller.changes import Changes
@@ -19,6 +19,7 @@ from daskstack.controller.status import generation_status, joint_status, model_s
 from daskstack.protocol.client_controller import Fate, Wake
 from daskstack.protocol.reports import STOPPED, SUPERSEDED, ModelStatus
 from daskstack.protocol.units import Declaration, Ending, UnitKind, scheduler_unit, worker_units
+from daskstack.protocol.usage import Tally
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,9 @@ class Model:
         # The generation whose units are being made, and which must not be judged by those that it has.
         self.copying: str | None = None
         self._half_deployed_since: float | None = None
-        self._worker_seconds: dict[str, float] = defaultdict(float)
+        # The usage desk sets both: the seconds that each group's workers have existed, and who takes tallies.
+        self.worker_seconds: Mapping[str, float] = {}
+        self.on_tally: Callable[[Tally], None] = lambda tally: None
         # By `Attach.process`, why the latest schedulers were ended on purpose.
         self._endings: deque[tuple[str, Ending]] = deque(maxlen=_ENDINGS_KEPT)
 
@@ -61,7 +64,7 @@ class Model:
             self.generations.pop(name).close()
         for name in names - self.generations.keys():
             self.generations[name] = Reconciler(
-                self.name, name, self._platform, self._memories, self._shares, self._review
+                self.name, name, self._platform, self._memories, self._shares, self._review, self._hear_tally
             )
         if is_half_deployed(self._platform.templates(self.name)):
             self._half_deployed_since = self._half_deployed_since or time.monotonic()
@@ -70,10 +73,7 @@ class Model:
         for generation in self.generations.values():
             generation.changed()
 
-    def tick(self, seconds: float) -> None:
-        for unit in self._platform.units(self.name):
-            if unit.group and unit.instances:
-                self._worker_seconds[unit.group] += seconds * len(unit.instances)
+    def tick(self) -> None:
         for generation in self.generations.values():
             generation.tick()
         # A wake may be waiting for time to pass.
@@ -150,7 +150,7 @@ class Model:
 
     def status_of(self, generation: Reconciler) -> ModelStatus:
         return model_status(
-            generation.units, generation.report, self._worker_seconds, generation.health, time.monotonic()
+            generation.units, generation.report, self.worker_seconds, generation.health, time.monotonic()
         )
 
     def status(self) -> ModelStatus:
@@ -160,6 +160,9 @@ class Model:
             code = demand.codes[0] if demand and demand.codes else ""
             parts.append((status, generation_status(name, status, one.units, code, one.has_work, left)))
         return joint_status(parts, self._platform.templates(self.name))
+
+    def _hear_tally(self, tally: Tally) -> None:
+        self.on_tally(tally)
 
     def _seconds_left(self, generation: Reconciler) -> float | None:
         timeout, since = self.update_timeout(generation), generation.outdated_since

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from daskstack.controller.usage.lives import Lives
 from daskstack.protocol.units import Declaration, Unit
 
 # A copy of a model that never sleeps must still go when it is no longer used.
@@ -25,6 +26,8 @@ class Platform(ABC):
 
     def __init__(self) -> None:
         self.on_change: Callable[[str], None] = lambda model: None
+        # It notes here when each instance began and ended.
+        self.lives = Lives()
 
     @abstractmethod
     async def start(self) -> None:

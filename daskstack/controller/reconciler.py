@@ -20,6 +20,7 @@ from daskstack.protocol.memory import Memory, Start, usual
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand, ScaleRequest
 from daskstack.protocol.units import Step, Unit, UnitKind, earlier_step, scheduler_unit, step_of
+from daskstack.protocol.usage import Tally
 
 logger = logging.getLogger(__name__)
 
@@ -37,8 +38,9 @@ class Reconciler:
         memories: Memories,
         shares: Shares,
         on_change: Callable[[], None],
+        on_tally: Callable[[Tally], None],
     ) -> None:
-        self.model, self.name, self._on_change = model, name, on_change
+        self.model, self.name, self._on_change, self._on_tally = model, name, on_change, on_tally
         # The open wakes of jobs. Those of callers that run no task only keep the scheduler awake.
         self.claims: list[Wake] = []
         self.outdated_since: float | None = None
@@ -154,6 +156,9 @@ class Reconciler:
 
     def hear(self, demand: Demand) -> None:
         self.health.runs_in(demand.report.instance)
+        if demand.tally:
+            self._on_tally(demand.tally)
+            demand = replace(demand, tally=None)
         before, self.attention.demand = self.attention.demand, demand
         self.scale_requests = demand.scale_requests
         if before is None or before.learnt != demand.learnt:

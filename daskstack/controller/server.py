@@ -145,11 +145,10 @@ class ControllerServer:
 
     async def _tick(self) -> NoReturn:
         while True:
-            began = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
             self.pools.observe((unit for unit in self.units() if unit.instances), time.monotonic())
             for model in self._models.values():
-                model.tick(time.monotonic() - began)
+                model.tick()
 
     async def _share(self) -> None:
         async for _ in self._tenants_changed.follow():

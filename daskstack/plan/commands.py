@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from daskstack.plan.gke.prices import price_of
 from daskstack.plan.kubernetes.template_overlay import mount_paths_of, variables_of
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan
 from daskstack.protocol import constants
@@ -39,9 +40,14 @@ class Wiring:
 
 def scheduler_declaration(stack: StackPlan, plan: SchedulerPlan, wiring: Wiring) -> Declaration:
     authority = stack.spec.certificates.generation
-    return Declaration.of_scheduler(
+    declaration = Declaration.of_scheduler(
         plan.model, wiring.scheduler, plan.idle_timeout, plan.update_timeout, authority
     )
+    return replace(declaration, price=price_of(stack, plan), gpus=plan.gpus)
+
+
+def group_declaration(stack: StackPlan, plan: GroupPlan) -> Declaration:
+    return replace(Declaration.of_group(plan.model, plan.shape), price=price_of(stack, plan))
 
 
 def scheduler_arguments(wiring: Wiring) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from daskstack.controller.jobs.desk import JobDesk
 from daskstack.controller.server import ControllerServer
+from daskstack.controller.usage.desk import UsageDesk
 from daskstack.protocol import constants
 
 
@@ -41,7 +42,8 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     api = Api.in_cluster()
     platform, store = KubernetesPlatform(api, stack), MapStore(api, stack)
     jobs = JobDesk(store, KubernetesRunner(api, stack, platform, store))
-    server = ControllerServer(platform, [jobs, CronJobs(api, stack, platform, store, jobs)])
+    schedules = CronJobs(api, stack, platform, store, jobs)
+    server = ControllerServer(platform, [jobs, schedules, UsageDesk(platform, store, jobs)])
     rooms = WarmRooms(api, stack, server.units)
     server.pools.warm = rooms.scheduled
     tending = [ServicePods(api, stack, server.status_by_scheduler).start()]
@@ -65,6 +67,6 @@ async def _on_local(tls_folder: Path, *arguments: str) -> None:
     platform, store = LocalPlatform(stack_folder), FileStore(stack_folder.store)
     jobs = JobDesk(store, LocalRunner(stack_folder, platform, store))
     timetable = Timetable(stack_folder.root / SCHEDULES_FOLDER, store, jobs)
-    await ControllerServer(platform, [jobs, timetable]).serve(
+    await ControllerServer(platform, [jobs, timetable, UsageDesk(platform, store, jobs)]).serve(
         "127.0.0.1", (int(port), 0), tls_folder, stack_folder.ready.touch
     )

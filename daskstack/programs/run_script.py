@@ -10,8 +10,10 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from daskstack.errors import DaskStackError
+from daskstack.host.user import current_user
 from daskstack.loops import first_to_end
 from daskstack.protocol import constants
+from daskstack.protocol.identity import CLIENT_NAME_VARIABLE, Identity, new_client_id
 from daskstack.runtime.transport.controller_client import WAKE_SECONDS, ControllerClient
 from daskstack.runtime.transport.discovery import own_stack
 from daskstack.runtime.transport.membership import Membership
@@ -96,6 +98,8 @@ async def _run(code: Code, path_of_script: str, *arguments: str) -> int:
             "PYTHONPATH": path,
             "DASK_SCHEDULER_ADDRESS": scheduler.address,
             constants.GENERATION_VARIABLE: scheduler.generation,
+            # So that a plain `Client()` counts for this job too.
+            CLIENT_NAME_VARIABLE: _identity(path_of_script).label,
         }
         signals: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -103,6 +107,13 @@ async def _run(code: Code, path_of_script: str, *arguments: str) -> int:
         command = [sys.executable, *_start_of(path_of_script, code), *arguments]
         script = await asyncio.create_subprocess_exec(*command, env=variables)
         return await _wait(script, signals)
+
+
+def _identity(stored: str) -> Identity:
+    variables = os.environ
+    script = variables.get(constants.JOB_ORIGIN_VARIABLE) or variables.get(constants.JOB_SCRIPT_VARIABLE)
+    job = variables.get(constants.JOB_VARIABLE) or new_client_id()
+    return Identity(job, current_user(), Path(script or stored).name)
 
 
 async def _wait(script: asyncio.subprocess.Process, signals: "asyncio.Queue[int]") -> int:

@@ -220,6 +220,7 @@ class KubernetesPlatform(Platform):
         unit = self._unit_of_pod.get(name) or pod["metadata"].get("labels", {}).get(UNIT_LABEL)
         if unit is None:
             return
+        self._note_life(pod, exists)
         if instance := pod_status.read_pod(pod) if exists else None:
             self._unit_of_pod[name] = unit
             self._pods[name] = instance
@@ -235,6 +236,14 @@ class KubernetesPlatform(Platform):
             if unit in self._units:
                 _note_ending(self._units[unit], pod, event)
             self._update(unit)
+
+    def _note_life(self, pod: Object, exists: bool) -> None:
+        name, owners = pod["metadata"]["name"], pod["metadata"].get("ownerReferences", ())
+        replica_set = next((one["name"] for one in owners if one["kind"] == "ReplicaSet"), None)
+        if replica_set and (span := pod_status.read_span(pod, exists, time.time())):
+            self.lives.note(name, span, functools.partial(self.revisions.declaration_in, replica_set))
+        elif not exists:
+            self.lives.end(name, time.time())
 
     def _take_event(self, event: Object, exists: bool) -> None:
         pod = event.get("involvedObject", {}).get("name")

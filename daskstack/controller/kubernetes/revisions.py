@@ -98,6 +98,11 @@ class Revisions:
         others = (one for one in self._replica_sets.get(unit, {}).values() if one.digest != declared.digest)
         return next((one for one in others if declared.is_paused or one.replicas), declared)
 
+    def declaration_in(self, replica_set: str) -> Declaration | None:
+        """Kubernetes keeps it current for as long as the ReplicaSet has its Deployment's template."""
+        unit = self._unit_of.get(replica_set)
+        return self._replica_sets[unit][replica_set].declaration if unit else None
+
     def failure(self, unit: str) -> Trouble | None:
         """A paused Deployment neither takes up its ReplicaSet's failure, nor drops one that has passed."""
         declared = self.declared[unit]

@@ -146,8 +146,10 @@ class LocalPlatform(Platform):
                 LocalInstance(self._folder, name, logs, recipe.revision)
                 for _ in range(unit.replicas - len(kept))
             ]
+        declaration = unit.declaration if unit else None
         for instance in instances:
             instance.tend(recipe)
+            self.lives.note(instance.name, instance.span, lambda: declaration)
         if remaining := [instance for instance in instances if not instance.is_gone]:
             self._instances[name] = remaining
         described = [instance.describe() for instance in remaining]

@@ -218,7 +218,7 @@ class Manifests:
         # No surge: a spare GPU may not exist, and a draining worker waits for its successor anyway.
         strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}
         _name_image(template)
-        declared = _declared(Declaration.of_group(plan.model, plan.shape), revision)
+        declared = _declared(commands.group_declaration(self.stack, plan), revision)
         deployment = self._deployment(plan, template, plan.shape.min, strategy, declared)
         if plan.warm:
             # Not on its pods, so that a new `warm` restarts nothing.
