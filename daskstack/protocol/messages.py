@@ -35,6 +35,8 @@ _VERSION_1_KINDS = {
     "call": "cancel",
 }
 
+_PLAIN = frozenset({str, int, float, bool, NoneType})
+
 T = TypeVar("T")
 M = TypeVar("M", bound="Message")
 
@@ -69,6 +71,8 @@ def decode(data: Mapping[str, Any], *expected: type[M]) -> M:
 
 def to_data(value: Any) -> Any:
     """What JSON and msgpack can carry. A dataclass with `to_json` travels as that text."""
+    if type(value) in _PLAIN:
+        return value
     if is_dataclass(value):
         return value.to_json() if hasattr(value, "to_json") else fields_to_data(value)
     if isinstance(value, dict):
@@ -81,7 +85,12 @@ def to_data(value: Any) -> Any:
 
 
 def fields_to_data(value: Any) -> dict[str, Any]:
-    return {one.name: to_data(getattr(value, one.name)) for one in fields(value)}
+    return {name: to_data(getattr(value, name)) for name in _field_names(type(value))}  # type: ignore[arg-type]
+
+
+@functools.cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(one.name for one in fields(kind))
 
 
 def from_data(kind: type[T], data: object) -> T:
@@ -126,7 +135,7 @@ def _dataclass_reader(kind: Any) -> Callable[[Any], Any]:
         if isinstance(data, str) and hasattr(kind, "from_json"):
             return kind.from_json(data)
         values = {}
-        for name in readers.keys() & _expect(Mapping, data).keys():
+        for name in readers.keys() & (data if type(data) is dict else _expect(Mapping, data)).keys():
             try:
                 values[name] = readers[name](data[name])
             except MalformedError as error:
@@ -145,6 +154,9 @@ def _expect(kind: Any, data: Any) -> Any:
 
 
 def _read_number(kind: type, data: Any) -> Any:
+    # The usual case first, since a check against `Real` is slow.
+    if type(data) is kind and data == data:
+        return data
     # NaN is the one number that differs from itself. `isnan` would overflow on a huge integer.
     if _expect(Real, data) != data or (kind is int and (abs(data) == math.inf or data % 1)):
         raise MalformedError(f"expected {kind.__name__}, not {data}")
