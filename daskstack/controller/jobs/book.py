@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from daskstack.controller.jobs import lines, outcomes
-from daskstack.controller.jobs.files import Files, digests_of
-from daskstack.controller.jobs.runner import Runner
+from daskstack.controller.jobs.files import Files, UnavailableError, digests_of
+from daskstack.controller.jobs.runner import RefusedError, Runner
 from daskstack.controller.journal import Journal
 from daskstack.controller.store import Store
 from daskstack.loops import cancel, supervise
@@ -59,7 +60,6 @@ class Book:
         self._runner = runner
         self.entries = Journal(store, SHELF, Entry, PER_PAGE)
         self.files = Files(store, self._files_in_use)
-        self.on_finish: Callable[[JobRecord], None] = lambda record: None
         # For each unfinished job, the task that keeps its record, and what wakes that task.
         self._keepers: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._listeners: dict[str, set[asyncio.Event]] = {}
@@ -125,6 +125,14 @@ class Book:
                     tail = lines.unpack_tail(lines.pack_tail(tail))
         return replace(record, log=lines.for_users(line for batch in tail.values() for line in batch.lines))
 
+    async def borrow(self, entry: Entry, digest: str) -> AsyncIterator[bytes]:
+        """A file of a job that somebody else made, such as a CronJob."""
+        is_script = digest == entry.record.spec.script_digest
+        for origin in (entry.origins[:1] if is_script else entry.origins[1:]) or [""]:
+            if not origin or (content := await self._runner.read_origin(origin)) is None:
+                raise UnavailableError(f"The files of {entry.record.id} have gone.")
+            yield content
+
     async def keep_tidy(self) -> NoReturn:
         while True:
             self._needs_tidying.clear()
@@ -167,6 +175,10 @@ class Book:
 
     async def _follow(self, job: str, woken: asyncio.Event) -> None:
         is_stopped = False
+        if (entry := self.entries[job]).origins:
+            # For a retry after an `up` has replaced them. If this fails, a retry tries again.
+            with contextlib.suppress(OSError, RefusedError):
+                await self.files.ensure(entry.record.spec, functools.partial(self.borrow, entry))
         while True:
             woken.clear()
             try:
@@ -207,7 +219,6 @@ class Book:
             listener.set()
         if record.is_finished:
             logger.info("The job %s has ended: %s", job, record.state)
-            self.on_finish(record)
 
 
 async def _wait(event: asyncio.Event, seconds: float | None) -> None:

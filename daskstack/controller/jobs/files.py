@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import re
 import time
 import weakref
 from collections import Counter
@@ -12,10 +13,23 @@ from dataclasses import dataclass, replace
 from daskstack.controller.jobs.runner import RefusedError
 from daskstack.controller.journal import Journal
 from daskstack.controller.store import LARGEST_ITEM, Store
-from daskstack.protocol.job_records import MOST_FILE_BYTES, MOST_FILES, JobSpec
+from daskstack.protocol.job_records import (
+    LARGEST_ARCHIVE,
+    LARGEST_SCRIPT,
+    MOST_FILE_BYTES,
+    MOST_FILES,
+    JobSpec,
+)
 
 SHELF = "job-files"
 _UPLOADS_AT_ONCE = 8
+
+# Gives the content of the file with this digest.
+Source = Callable[[str], AsyncIterator[bytes]]
+
+
+class UnavailableError(RefusedError):
+    """A source does not have the file that a digest names."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +67,14 @@ class Files:
         finally:
             self._held -= Counter(digests)
 
-    async def ensure(self, digest: str, largest: int, read: Callable[[], AsyncIterator[bytes]]) -> None:
-        """Calls `read` only if the file is not stored. Raises RefusedError, and then leaves no part of it."""
+    async def ensure(self, spec: JobSpec, source: Source) -> None:
+        """Reads only the files that are not stored. Raises RefusedError, and leaves no part of a file."""
+        for digest, largest in zip(digests_of(spec), (LARGEST_SCRIPT, LARGEST_ARCHIVE), strict=False):
+            if not re.fullmatch("[0-9a-f]{64}", digest):
+                raise UnavailableError("The job's files are not named by their SHA-256.")
+            await self._ensure(digest, largest, source)
+
+    async def _ensure(self, digest: str, largest: int, source: Source) -> None:
         async with self._lock(digest):
             if (stored := self.index.get(digest)) and stored.is_whole and await self._is_there(digest):
                 self.index[digest] = replace(stored, used=time.time())
@@ -62,7 +82,7 @@ class Files:
             await self._drop(digest)
             try:
                 async with self._uploads:
-                    await self._add(digest, largest, read())
+                    await self._add(digest, largest, source(digest))
             except Exception:
                 with contextlib.suppress(OSError):
                     await self._drop(digest)
@@ -90,7 +110,7 @@ class Files:
                 await self._write_part(digest, bytes(waiting[:LARGEST_ITEM]))
                 del waiting[:LARGEST_ITEM]
         if hashed.hexdigest() != digest:
-            raise DamagedError("A file of the job does not match its digest. Start the job again.")
+            raise UnavailableError("A file of the job does not match its digest. Start the job again.")
         await self._write_part(digest, bytes(waiting))
         self.index[digest] = replace(self.index[digest], is_whole=True)
         await self.index.save()
@@ -137,7 +157,3 @@ class Files:
 
     def _lock(self, digest: str) -> asyncio.Lock:
         return self._locks.setdefault(digest, asyncio.Lock())
-
-
-class DamagedError(RefusedError):
-    """What was read is not the file that its digest names."""

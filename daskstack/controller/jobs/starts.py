@@ -4,20 +4,17 @@ import asyncio
 import base64
 import functools
 import logging
-import re
 import weakref
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
 from daskstack.controller.jobs.book import Book, Entry
-from daskstack.controller.jobs.files import DamagedError, digests_of
+from daskstack.controller.jobs.files import Source, UnavailableError, digests_of
 from daskstack.controller.jobs.runner import RefusedError, Runner
 from daskstack.controller.model import Model
 from daskstack.protocol import job_requests as requests
 from daskstack.protocol.channel import Channel
 from daskstack.protocol.job_records import (
-    LARGEST_ARCHIVE,
-    LARGEST_SCRIPT,
     MOST_UNFINISHED,
     JobRecord,
     JobSpec,
@@ -26,9 +23,6 @@ from daskstack.protocol.job_records import (
 )
 
 logger = logging.getLogger(__name__)
-
-# Gives the content of the file with this digest.
-Source = Callable[[str], AsyncIterator[bytes]]
 
 FILES_GONE = "The script and the code of {} are no longer kept. Start it anew with `daskstack run`."
 _PART_SECONDS = 30
@@ -57,26 +51,16 @@ class Starts:
         self._launching = 0
 
     async def retry(self, earlier: Entry, request: requests.RetryJob) -> JobRecord:
-        if not earlier.record.spec.script_digest:
-            raise RefusedError(FILES_GONE.format(request.of))
         # Not a run of its schedule, which would count against `concurrency`.
         spec = earlier.record.spec
         spec = replace(
             spec, name=spec.name or spec.schedule, user=request.user, schedule="", retry_of=request.of
         )
         try:
-            record = await self.start(request.id, spec, lambda one: self._borrow(earlier, one), request.local)
-        except DamagedError:
+            record = await self.start(request.id, spec, functools.partial(self._book.borrow, earlier), request.local)
+        except UnavailableError:
             raise RefusedError(FILES_GONE.format(request.of)) from None
         return record
-
-    async def _borrow(self, earlier: Entry, digest: str) -> AsyncIterator[bytes]:
-        """The files of a schedule's run are the stack's own, until an `up` changes them."""
-        is_script = digest == earlier.record.spec.script_digest
-        for origin in (earlier.origins[:1] if is_script else earlier.origins[1:]) or [""]:
-            if not origin or (content := await self._runner.read_origin(origin)) is None:
-                raise RefusedError(FILES_GONE.format(earlier.record.id))
-            yield content
 
     def has_model(self, spec: JobSpec) -> bool:
         return spec.model in self.models and self.models[spec.model].declared is not None
@@ -103,8 +87,6 @@ class Starts:
             )
         if problem := spec_problem(spec):
             raise RefusedError(problem)
-        if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in digests_of(spec)):
-            raise RefusedError("The job's files are not named by their SHA-256.")
         if not self.has_model(spec):
             raise RefusedError(f"The stack no longer has the model {spec.model!r}, so the job cannot run.")
         if self._book.unfinished + self._launching >= MOST_UNFINISHED:
@@ -118,8 +100,7 @@ class Starts:
     ) -> None:
         files = self._book.files
         with files.held(digests_of(spec)):
-            for digest, largest in zip(digests_of(spec), (LARGEST_SCRIPT, LARGEST_ARCHIVE), strict=False):
-                await files.ensure(digest, largest, functools.partial(source, digest))
+            await files.ensure(spec, source)
             try:
                 await self._runner.launch(job, spec, files.items(spec), local)
             except OSError as error:
