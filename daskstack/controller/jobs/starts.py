@@ -57,7 +57,9 @@ class Starts:
             spec, name=spec.name or spec.schedule, user=request.user, schedule="", retry_of=request.of
         )
         try:
-            record = await self.start(request.id, spec, functools.partial(self._book.borrow, earlier), request.local)
+            record = await self.start(
+                request.id, spec, functools.partial(self._book.borrow, earlier), request.local
+            )
         except UnavailableError:
             raise RefusedError(FILES_GONE.format(request.of)) from None
         return record
