@@ -53,7 +53,8 @@ class Lives:
 
     def note(self, instance: str, span: Span, declared: Declared) -> None:
         entry = self._running.setdefault(instance, _Entry(instance, span, declared))
-        entry.span, life = span, entry.life()
+        entry.span = span
+        life = entry.life()
         if span.ended is not None:
             del self._running[instance]
             self._ended.extend([life] if life else [])
