@@ -4,9 +4,10 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 IN_TESTBED := $(BIN)/python -m tests.testbed run --
 IN_PARALLEL := --numprocesses 3 --dist loadscope --no-loadscope-reorder
+DEPLOYING := $(patsubst %,tests/cluster/test_%.py,components deploy gke images large_fleet name_clashes release upgrade)
 FIND_OLDEST_PYTHON := from daskstack.components.local.venvs import *; print(find_python("3.10"))
 
-.PHONY: demo test lint test-oldest test-cluster test-install record-upgrade chaos bench constraints
+.PHONY: demo test lint test-oldest test-cluster test-deploying test-running test-install record-upgrade chaos bench constraints
 
 ## Backtest forecasts on a local stack, and take it down again.
 demo: $(VENV)/.demo
@@ -32,9 +33,19 @@ test-oldest: $(VENV)/.dev
 test-cluster: $(VENV)/.dev
 ifdef DASKSTACK_TEST_KUBECONFIG
 	$(BIN)/pytest tests/cluster -m "not testbed" $(ARGS)
-else
+else ifdef ARGS
 	$(IN_TESTBED) $(BIN)/pytest tests/cluster $(ARGS)
+else
+	$(BIN)/python -m tests.testbed prepare
+	$(MAKE) --jobs 2 --keep-going --output-sync=target test-deploying test-running
 endif
+
+# Two test beds side by side: one's tests keep Pulumi busy, while the other's mostly wait for Kubernetes.
+test-deploying:
+	$(IN_TESTBED) $(BIN)/pytest $(DEPLOYING)
+
+test-running:
+	$(IN_TESTBED) $(BIN)/pytest tests/cluster $(DEPLOYING:%=--ignore=%)
 
 ## A new project from a wheel and from a git URL, on the oldest and the newest Python and Pulumi.
 test-install: $(VENV)/.dev
