@@ -124,8 +124,9 @@ class Incidents(Desk):
 
     def _look(self) -> None:
         """Neither a scheduler's report nor a job's end is a change of the model."""
-        for name in self._models:
-            self.model_changed(name)
+        for name, model in self._models.items():
+            if any(one.report for one in model.generations.values()):
+                self.model_changed(name)
         failed = {job.id: job for job in self._failed_jobs()}
         for job in (failed[new] for new in failed.keys() - self._counted_jobs):
             self._count((FAILED_JOB, job.spec.model, job.spec.schedule), job.ended or 0)

@@ -9,6 +9,7 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+from daskstack.controller.incidents import Incidents
 from daskstack.controller.jobs.desk import JobDesk
 from daskstack.controller.server import ControllerServer
 from daskstack.controller.usage.desk import UsageDesk
@@ -43,7 +44,8 @@ async def _on_kubernetes(tls_folder: Path, *arguments: str) -> None:
     platform, store = KubernetesPlatform(api, stack), MapStore(api, stack)
     jobs = JobDesk(store, KubernetesRunner(api, stack, platform, store))
     schedules = CronJobs(api, stack, platform, store, jobs)
-    server = ControllerServer(platform, [jobs, schedules, UsageDesk(platform, store, jobs)])
+    desks = [jobs, schedules, UsageDesk(platform, store, jobs), Incidents(store, jobs.records)]
+    server = ControllerServer(platform, desks)
     rooms = WarmRooms(api, stack, server.units)
     server.pools.warm = rooms.scheduled
     tending = [ServicePods(api, stack, server.status_by_scheduler).start()]
@@ -67,6 +69,7 @@ async def _on_local(tls_folder: Path, *arguments: str) -> None:
     platform, store = LocalPlatform(stack_folder), FileStore(stack_folder.store)
     jobs = JobDesk(store, LocalRunner(stack_folder, platform, store))
     timetable = Timetable(stack_folder.root / SCHEDULES_FOLDER, store, jobs)
-    await ControllerServer(platform, [jobs, timetable, UsageDesk(platform, store, jobs)]).serve(
+    desks = [jobs, timetable, UsageDesk(platform, store, jobs), Incidents(store, jobs.records)]
+    await ControllerServer(platform, desks).serve(
         "127.0.0.1", (int(port), 0), tls_folder, stack_folder.ready.touch
     )

@@ -69,6 +69,7 @@ def test_each_kill_for_memory_counts_once(stack):
         stack.group.instances = [instance]
         stack.desk.model_changed("m")
     stack.scheduler.instances = [replace(killed, name="scheduler-0")]
+    stack.desk.model_changed("m")
     assert stack.counted() == {("oom_kills_total", "cpu"): 2, ("oom_kills_total", ""): 1}
 
 
