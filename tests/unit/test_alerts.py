@@ -85,6 +85,7 @@ def test_a_failed_start_counts_once_however_long_it_shows(stack):
 
 def test_counts_outlive_the_controller_and_the_records_but_not_the_model(stack):
     stack.group.instances = [Instance("cpu-0", restarts=1, last_exit=OUT_OF_MEMORY)]
+    stack.desk.model_changed("m")
     for state in ("failed", "succeeded", "cancelled"):
         stack.end_job(state, "nightly")
     stack.restart_controller()
