@@ -37,7 +37,9 @@ def made_up_jobs(now: float) -> list[JobRecord]:
         statuses = [137] * 3 if chance.random() < 0.2 else [0]
         reason = "It ran out of memory. Give it more with --memory." if statuses[-1] else ""
         attempts = [
-            Attempt(f"{job}-{number}", created + 600 * number + 5, created + 600 * (number + 1), status, reason)
+            Attempt(
+                f"{job}-{number}", created + 600 * number + 5, created + 600 * (number + 1), status, reason
+            )
             for number, status in enumerate(statuses)
         ]
         spec = JobSpec(
@@ -104,7 +106,10 @@ def main() -> int:
 def _report(title: str, run: Callable[[], None]) -> bool:
     times = [timed(run) for _ in range(RUNS)]
     is_missed = statistics.median(times) > MOST_SECONDS
-    print(f"{title}: {spread(times)}, goal at most {MOST_SECONDS} s: {'MISSED' if is_missed else 'met'}", flush=True)
+    print(
+        f"{title}: {spread(times)}, goal at most {MOST_SECONDS} s: {'MISSED' if is_missed else 'met'}",
+        flush=True,
+    )
     return is_missed
 
 

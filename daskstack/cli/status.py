@@ -14,7 +14,7 @@ from daskstack.cli.terminal import Env, Json, StackName, out, print_json
 from daskstack.operations.status import RECENT_SECONDS, Prices, StackStatus, prices_of
 from daskstack.protocol.messages import WITH_JOBS
 from daskstack.protocol.outputs import Outputs
-from daskstack.runtime.jobs.client import JobClient, NoJobsError
+from daskstack.runtime.jobs.client import JobClient
 from daskstack.runtime.transport.controller_client import ControllerClient
 from daskstack.runtime.transport.discovery import choose_stack, find_stacks
 
@@ -55,6 +55,5 @@ async def _show(found: Outputs, *, as_json: bool, watch: bool, everything: bool)
 async def _ask(controller: ControllerClient, prices: Prices) -> StackStatus:
     report, jobs = await controller.status(), []
     if report.version >= WITH_JOBS:
-        with contextlib.suppress(NoJobsError):
-            jobs = (await JobClient(controller).list(time.time() - RECENT_SECONDS)).jobs
+        jobs = (await JobClient(controller).list(time.time() - RECENT_SECONDS)).jobs
     return StackStatus.of(controller.outputs, report, prices, jobs)

@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from daskstack.protocol.stamped_lines import MICROSECONDS, read_line
+
 # As Python's logging writes it, in this machine's time zone.
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),(\d{3}) ")
 _TRACEBACK = "Traceback (most recent call last):"
@@ -39,6 +41,16 @@ def _keep_together(log: Iterable[Line]) -> Iterator[Line]:
             began = line.time
         in_traceback = line.text.endswith(_TRACEBACK) or (in_traceback and is_inner)
         yield line._replace(time=began)
+
+
+def stamped(lines: Iterable[bytes], source: str, since: float = 0) -> Iterator[Line]:
+    """The lines of a local job's log, which each begin with their time."""
+    moment = 0.0
+    for line in lines:
+        microseconds, text = read_line(line)
+        moment = moment if microseconds is None else microseconds / MICROSECONDS
+        if moment >= since:
+            yield Line(moment, source, text)
 
 
 def dated(texts: Iterable[str], source: str, modified: float, since: float = 0) -> Iterator[Line]:

@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from datetime import datetime
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -18,6 +16,7 @@ from daskstack.operations.log_order import Line
 from daskstack.plan.kubernetes.kinds import Kind
 from daskstack.protocol.constants import CONTAINER, STACK_LABEL
 from daskstack.protocol.outputs import Outputs
+from daskstack.protocol.stamped_lines import MICROSECONDS, format_second, read_line
 from daskstack.runtime.news import say
 from daskstack.runtime.transport.kube_api import KubeApi, RefusedError
 
@@ -28,8 +27,6 @@ T = TypeVar("T")
 _NO_LOG = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)
 # Long enough for the upgrade of a control plane that has one replica.
 _OUTAGE_SECONDS = 15 * 60
-_RFC_3339 = "%Y-%m-%dT%H:%M:%SZ"
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
 class OutageError(ConnectError):
@@ -126,26 +123,20 @@ class Log:
             query["sinceTime"] = shown_until
         else:
             query |= {} if self._tail is None else {"tailLines": self._tail}
-            query |= {"sinceTime": time.strftime(_RFC_3339, time.gmtime(self._since))} if self._since else {}
+            query |= {"sinceTime": format_second(int(self._since))} if self._since else {}
         try:
             async for line in self._namespace.log(self._pod, timestamps="true", **query):
                 stamp, _, text = line.partition(" ")
                 # The server rounds `sinceTime` down to a second.
                 if stamp > shown_until:
                     self._latest = stamp
-                    if (moment := _read_stamp(stamp)) >= self._since:
+                    # The kubelet's own complaints have no time.
+                    microseconds = read_line(f"{stamp} ".encode())[0]
+                    moment = time.time() if microseconds is None else microseconds / MICROSECONDS
+                    if moment >= self._since:
                         yield Line(moment, self._pod, text)
         except OutageError:
             pass  # the pod's status tells whether to read again
         except RefusedError as error:
             if error.status not in _NO_LOG:
                 raise
-
-
-def _read_stamp(stamp: str) -> float:
-    """Python 3.10 reads neither a Z nor nanoseconds. The kubelet's own complaints have no time."""
-    if not (parts := _STAMP.fullmatch(stamp)):
-        return time.time()
-    return datetime.fromisoformat(parts[1] + parts[3].replace("Z", "+00:00")).timestamp() + float(
-        parts[2] or 0
-    )

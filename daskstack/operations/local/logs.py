@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from daskstack.host.stack_folder import CONTROLLER, StackFolder, read_recipes
 from daskstack.operations.backend import LogQuery, Show
-from daskstack.operations.log_order import Line, dated, in_order
+from daskstack.operations.log_order import Line, dated, in_order, stamped
 from daskstack.protocol.units import Declaration
 
 _POLL_SECONDS = 0.25
@@ -26,8 +26,7 @@ async def read(folder: StackFolder, query: LogQuery, show: Show) -> None:
         ):
             with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
                 file.seek(positions.get(log, 0))
-                texts, modified = _texts(file, query.follow), os.fstat(file.fileno()).st_mtime
-                logs.append(deque(dated(texts, log.stem, modified, query.since), maxlen=tail))
+                logs.append(deque(_lines(file, log.stem, query), maxlen=tail))
                 positions[log] = file.tell()
         for line in in_order(logs):
             show(line)
@@ -37,12 +36,21 @@ async def read(folder: StackFolder, query: LogQuery, show: Show) -> None:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _texts(file: BinaryIO, follow: bool) -> Iterator[str]:
+def _lines(file: BinaryIO, source: str, query: LogQuery) -> Iterator[Line]:
+    whole = _whole_lines(file, query.follow)
+    # Only a job's attempt has a dot in its name.
+    if "." in source:
+        return stamped(whole, source, query.since)
+    texts = (line.decode(errors="replace").rstrip("\n") for line in whole)
+    return dated(texts, source, os.fstat(file.fileno()).st_mtime, query.since)
+
+
+def _whole_lines(file: BinaryIO, follow: bool) -> Iterator[bytes]:
     for line in file:
         if follow and not line.endswith(b"\n"):
             file.seek(-len(line), os.SEEK_CUR)  # the next look shows it whole
             return
-        yield line.decode(errors="replace").rstrip("\n")
+        yield line
 
 
 def _units(folder: StackFolder, query: LogQuery) -> list[str]:

@@ -120,7 +120,7 @@ class JobClient:
         if not isinstance(answer, Refusal):
             return answer
         env = self.outputs.env
-        if answer.version < WITH_JOBS or "does not know this request" in answer.error:
+        if answer.version < WITH_JOBS:
             raise NoJobsError(
                 f"The stack {env!r} was deployed by an earlier daskstack, which keeps no records of jobs. "
                 f"Run `daskstack up {env}`."

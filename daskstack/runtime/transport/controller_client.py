@@ -136,6 +136,17 @@ class ControllerClient:
 
         Silence is normal in a conversation that `is_long`, and an outage is borne for longer.
         """
+        # In a task of its own, since before Python 3.12 `wait_for` can lose a cancellation, and so a Ctrl-C.
+        task = asyncio.create_task(self._converse(talk, is_long))
+        try:
+            await asyncio.wait([task])
+        finally:
+            await cancel(task)
+        return task.result()
+
+    async def _converse(
+        self, talk: Callable[[Channel], Awaitable[T | Refusal]], is_long: bool
+    ) -> T | Refusal:
         backoff = Backoff(0.1, _LONGEST_RETRY_SECONDS)
         outage = _LOCAL_OUTAGE_SECONDS if self.outputs.target == "local" else _POD_OUTAGE_SECONDS
         hang_ups, silences, full_since = 0, 0, None
