@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 from daskstack.cli import INTERRUPTED
 from daskstack.cli.terminal import Env, Model, StackName, print_json, progress, read_flag, tell
 from daskstack.errors import ConnectError, StackNotUpError
-from daskstack.operations.backend import Job
+from daskstack.operations.backend import DirectJob
 from daskstack.operations.backends import backend_for
 from daskstack.protocol.job_records import JobRecord, JobSpec
 from daskstack.protocol.job_requests import JobOutput
@@ -115,8 +115,10 @@ def run(
         }
         _refuse_new_options(given, error)
         tell(f"{found.env} is of an earlier release, so this job gets no record. `daskstack up` changes that")
-        direct = Job(model, script.resolve(), wanted.arguments, wanted.cores, wanted.memory, detach, sent)
-        status = _until_signal(backend_for(found).run_job(direct, progress.print))
+        direct = DirectJob(
+            model, script.resolve(), wanted.arguments, wanted.cores, wanted.memory, detach, sent
+        )
+        status = _until_signal(backend_for(found).run_directly(direct, progress.print))
     raise typer.Exit(status)
 
 

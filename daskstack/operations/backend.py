@@ -11,12 +11,11 @@ from daskstack.user_code.code import NO_CODE, Code
 Tell = Callable[[str], None]
 Show = Callable[[Line], None]
 
-# How long a job has between SIGTERM and SIGKILL.
-JOB_GRACE_SECONDS = 5
-
 
 @dataclass(frozen=True)
-class Job:
+class DirectJob:
+    """What `run` starts by itself in a stack of an earlier release, whose controller takes no jobs."""
+
     model: str
     script: Path
     arguments: list[str]
@@ -43,5 +42,5 @@ class Backend(ABC):
     async def read_logs(self, query: LogQuery, show: Show) -> None: ...
 
     @abstractmethod
-    async def run_job(self, job: Job, tell: Tell) -> int:
+    async def run_directly(self, job: DirectJob, tell: Tell) -> int:
         """Print the script's output, and return its exit status. Cancelling this ends the job."""

@@ -189,10 +189,12 @@ def test_a_run_and_the_records_outlive_the_controller(stack, script, tmp_path):
     assert (latest["id"], latest["exit_status"], rest) == (job.id, 7, earlier)
 
 
-def test_jobs_and_tasks_start_jobs_under_the_same_user(stack, script):
+def test_tasks_start_jobs_and_so_do_jobs_under_their_own_user(stack, script):
     child = script("import sys; print('a child', sys.argv[1])", "child")
     printed = stack.cli(
         "run", "dev", "model", script(PARENT), child, DASKSTACK_USER="omar"
     ).stdout.splitlines()
     assert "0" in printed and printed[-1] == "0 a child of a task"
-    assert [one["user"] for one in as_json(stack, "jobs", "dev", "--name", "child")] == ["omar", "omar"]
+    assert [
+        one["arguments"] for one in as_json(stack, "jobs", "dev", "--name", "child", "--user", "omar")
+    ] == [["of a job"]]

@@ -7,7 +7,7 @@ import pytest
 from tornado import httpserver, netutil, web
 
 from daskstack.errors import ConnectError
-from daskstack.operations.backend import Job, LogQuery
+from daskstack.operations.backend import DirectJob, LogQuery
 from daskstack.operations.backends import backend_for
 from daskstack.plan import StackPlan
 from daskstack.plan.kubernetes.objects import render
@@ -71,8 +71,8 @@ def read_logs(refusals, follow=False):
 
 def run_job(refusals, tmp_path):
     (script := tmp_path / "script.py").touch()
-    told, job = [], Job("model", script, [], 1, 2**30, detach=False)
-    return against(refusals, lambda backend: backend.run_job(job, told.append)), "\n".join(told)
+    told, job = [], DirectJob("model", script, [], 1, 2**30, detach=False)
+    return against(refusals, lambda backend: backend.run_directly(job, told.append)), "\n".join(told)
 
 
 @pytest.mark.parametrize(("status", "lines"), [(None, ["hello"]), (404, []), (400, [])])

@@ -1,7 +1,7 @@
 """The backend of the targets `kubernetes` and `gke`."""
 
-from daskstack.operations.backend import Backend, Job, LogQuery, Show, Tell
-from daskstack.operations.kubernetes import jobs, logs
+from daskstack.operations.backend import Backend, DirectJob, LogQuery, Show, Tell
+from daskstack.operations.kubernetes import direct_run, logs
 from daskstack.operations.kubernetes.namespace import Namespace
 from daskstack.protocol.outputs import Outputs
 
@@ -14,6 +14,6 @@ class KubernetesBackend(Backend):
         async with Namespace.of(self._outputs) as namespace:
             await logs.read(namespace, query, show)
 
-    async def run_job(self, job: Job, tell: Tell) -> int:
+    async def run_directly(self, job: DirectJob, tell: Tell) -> int:
         async with Namespace.of(self._outputs) as namespace:
-            return await jobs.run(namespace, self._outputs.env, job, tell)
+            return await direct_run.run(namespace, self._outputs.env, job, tell)

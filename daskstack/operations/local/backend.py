@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from daskstack.host.stack_folder import StackFolder
-from daskstack.operations.backend import Backend, Job, LogQuery, Show, Tell
-from daskstack.operations.local import jobs, logs
+from daskstack.operations.backend import Backend, DirectJob, LogQuery, Show, Tell
+from daskstack.operations.local import direct_run, logs
 
 
 class LocalBackend(Backend):
@@ -14,5 +14,5 @@ class LocalBackend(Backend):
     async def read_logs(self, query: LogQuery, show: Show) -> None:
         await logs.read(self._folder, query, show)
 
-    async def run_job(self, job: Job, tell: Tell) -> int:
-        return await jobs.run(self._folder, job, tell)
+    async def run_directly(self, job: DirectJob, tell: Tell) -> int:
+        return await direct_run.run(self._folder, job, tell)

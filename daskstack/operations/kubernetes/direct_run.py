@@ -1,4 +1,4 @@
-"""Running a script beside a model's scheduler, as a Kubernetes Job."""
+"""`run` on a stack of an earlier release: the command itself makes the Job, follows it and removes it."""
 
 import asyncio
 import secrets
@@ -6,12 +6,13 @@ from http import HTTPStatus
 
 from daskstack.controller.kubernetes.pod_status import read_ending, read_pod
 from daskstack.errors import ConnectError, DaskStackError, StackNotUpError, printable
-from daskstack.operations.backend import JOB_GRACE_SECONDS, Job, Tell
+from daskstack.operations.backend import DirectJob, Tell
 from daskstack.operations.kubernetes.namespace import Log, Namespace, through_outages
 from daskstack.plan.kubernetes.job import LARGEST_FILE, files_manifest, job_files, job_manifest
 from daskstack.plan.kubernetes.kinds import CONFIG_MAP, DEPLOYMENT, EVENT, JOB, POD
 from daskstack.plan.kubernetes.names import label_value
 from daskstack.protocol import constants
+from daskstack.protocol.job_records import GRACE_SECONDS
 from daskstack.protocol.units import NODE_LOST, OUT_OF_MEMORY, UnitKind
 from daskstack.runtime.transport.controller_client import WAKE_SECONDS
 from daskstack.runtime.transport.kube_api import RefusedError
@@ -20,7 +21,7 @@ _POLL_SECONDS = 0.25
 _ENTRYPOINT_ADVICE = "If the image's ENTRYPOINT runs a program of its own, set `entrypoint: []` beside it."
 
 
-async def run(namespace: Namespace, env: str, job: Job, tell: Tell) -> int:
+async def run(namespace: Namespace, env: str, job: DirectJob, tell: Tell) -> int:
     script = job.script.read_bytes()
     if len(script) > LARGEST_FILE:
         raise DaskStackError(f"{job.script} is over {LARGEST_FILE:,} bytes. Move its bulk into a module.")
@@ -39,7 +40,7 @@ async def run(namespace: Namespace, env: str, job: Job, tell: Tell) -> int:
         job.arguments,
         job.cores,
         job.memory,
-        JOB_GRACE_SECONDS,
+        GRACE_SECONDS,
         config_maps=list(files),
         script_in_code=job.code.path_of(job.script) or "",
     )

@@ -1,4 +1,4 @@
-"""Running a script as a local process, with the Python and the variables of a model's scheduler."""
+"""`run` on a stack of an earlier release: a process with the Python and variables of a model's scheduler."""
 
 import asyncio
 import secrets
@@ -9,14 +9,15 @@ from pathlib import Path
 from daskstack.errors import StackNotUpError
 from daskstack.host.processes import Process
 from daskstack.host.stack_folder import Recipe, StackFolder, inherited_variables, read_recipes
-from daskstack.operations.backend import JOB_GRACE_SECONDS, Job, Tell
+from daskstack.operations.backend import DirectJob, Tell
 from daskstack.protocol import constants
+from daskstack.protocol.job_records import GRACE_SECONDS
 from daskstack.protocol.units import Declaration, UnitKind
 
 _POLL_SECONDS = 0.05
 
 
-async def run(folder: StackFolder, job: Job, tell: Tell) -> int:
+async def run(folder: StackFolder, job: DirectJob, tell: Tell) -> int:
     (unit, recipe), name = _scheduler_of(folder, job.model), f"job-{secrets.token_hex(3)}"
     log = folder.log(unit, name)
     command = [
@@ -53,7 +54,7 @@ async def run(folder: StackFolder, job: Job, tell: Tell) -> int:
                     break
                 await asyncio.sleep(_POLL_SECONDS)
     finally:
-        process.stop(JOB_GRACE_SECONDS)
+        process.stop(GRACE_SECONDS)
         log.unlink(missing_ok=True)
         shutil.rmtree(scratch, ignore_errors=True)
     assert process.child is not None
