@@ -22,20 +22,24 @@ _LAST_LINES_SECONDS = 2
 _LONGEST_REOPEN_SECONDS = 10
 # The answers for the log of a pod that is gone, and of a container that has not started or is gone.
 _NO_LOG = (400, 404)
+# The parts of a stored log. Of its start, only the time is kept.
+_END, _START = 0, 1
 
 
 class _Excerpt:
     """The end of a log, as bytes, which take a quarter of the memory that lines would."""
 
     def __init__(self) -> None:
-        self.stamp, self._bytes, self._is_cut = 0, bytearray(), False
+        # The stamps of the first and the last line that it was given.
+        self.first = self.stamp = 0
+        self._bytes, self._is_cut = bytearray(), False
 
     def add(self, lines: Iterable[Line]) -> None:
         for line in lines:
             text = line.text.encode()
             self._is_cut |= len(text) > KEPT_BYTES // 2
             self._bytes += write_line(line.stamp, text[-KEPT_BYTES // 2 :])
-            self.stamp = line.stamp
+            self.first, self.stamp = self.first or line.stamp, line.stamp
         if (excess := len(self._bytes) - KEPT_BYTES) > 0:
             del self._bytes[: self._bytes.index(b"\n", excess - 1) + 1]
             self._is_cut = True
@@ -66,19 +70,22 @@ class JobLogs:
 
     async def read(self, pod: str, after: int, *, follow: bool, has_pod: bool) -> AsyncGenerator[Batch, None]:
         """From the pod, and then whatever is kept beyond what that gave."""
-        failure = None
+        failure, is_first = None, True
+        first, kept = await self._kept(pod)
         if has_pod:
             try:
                 async with contextlib.aclosing(self._from_pod(pod, after, follow=follow)) as batches:
                     async for lines in batches:
-                        after = lines[-1].stamp
-                        yield Batch(lines)
+                        # A kubelet gives only the latest file of a log that it has rotated.
+                        is_cut = is_first and after < first < lines[0].stamp
+                        after, is_first = lines[-1].stamp, False
+                        yield Batch(lines, is_cut)
             except OSError as error:
                 if follow:
                     raise
                 failure = error
         if not follow:
-            if kept := await self._kept(pod):
+            if kept:
                 yield kept.after(after) if kept.lines else kept
             elif failure:
                 raise failure
@@ -109,19 +116,20 @@ class JobLogs:
         batch = excerpt.batch()
         if not (batch.lines or is_whole or tap):
             # An earlier controller may have stored it, and been killed before it stored the record.
-            return await self._kept(pod) or Batch([], is_cut=True)
-        await self._store.write(SHELF, pod, pack({0: batch}))
+            return (await self._kept(pod))[1] or Batch([], is_cut=True)
+        await self._store.write(SHELF, pod, pack({_END: batch, _START: Batch([Line(excerpt.first, "")])}))
         await self.untap(pod)
         return batch
 
     async def discard(self, pod: str) -> None:
         await self._store.delete(SHELF, pod)
 
-    async def _kept(self, pod: str) -> Batch | None:
-        if pod in self._taps:
-            return self._taps[pod][0].batch()
-        packed = await self._store.read(SHELF, pod)
-        return unpack(packed).get(0) if packed else None
+    async def _kept(self, pod: str) -> tuple[int, Batch | None]:
+        """The stamp of the log's first line, or 0, and its end."""
+        if tap := self._taps.get(pod):
+            return tap[0].first, tap[0].batch()
+        stored = unpack(await self._store.read(SHELF, pod) or b"")
+        return stored[_START].lines[0].stamp if _START in stored else 0, stored.get(_END)
 
     async def _keep_reading(self, pod: str, excerpt: _Excerpt) -> None:
         backoff = Backoff(0.5, _LONGEST_REOPEN_SECONDS)

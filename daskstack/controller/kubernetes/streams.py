@@ -19,6 +19,29 @@ class StatusError(OSError):
         self.status = status
 
 
+class _Chunks:
+    """Undoes HTTP's chunked encoding, many chunks at a time: a kubelet sends one or two for each line."""
+
+    def __init__(self) -> None:
+        self._rest, self._left, self.is_whole = b"", 0, False
+
+    def feed(self, data: bytes) -> bytes:
+        """Raises ValueError."""
+        data, place, parts = self._rest + data, 0, []
+        while place < len(data) and not self.is_whole:
+            if self._left:
+                parts.append(part := data[place : place + self._left])
+                place, self._left = place + len(part), self._left - len(part)
+            # The size of a chunk, after the line break that ends the last.
+            elif (end := data.find(b"\n", place + 2)) >= 0:
+                place, self._left = end + 1, int(data[place:end].partition(b";")[0], 16)
+                self.is_whole = self._left <= 0
+            else:
+                break
+        self._rest = data[place:]
+        return b"".join(parts)
+
+
 async def get(
     url: str, headers: Mapping[str, str], context: ssl.SSLContext | None, seconds: float, *, is_slow: bool
 ) -> AsyncGenerator[bytes, None]:
@@ -44,16 +67,14 @@ async def get(
         head = (await soon(reader.readuntil(b"\r\n\r\n"), is_patient=is_slow)).lower()
         if (status := int(head[9:12])) != 200:
             raise StatusError(status)
-        if b"\r\ntransfer-encoding: chunked" not in head:
-            while data := await soon(reader.read(_CHUNK), is_patient=is_slow):
-                yield data
-            return
-        while left := int((await soon(reader.readline(), is_patient=is_slow)).partition(b";")[0], 16):
-            while left:
-                data = await soon(reader.readexactly(min(left, _CHUNK)))
-                left -= len(data)
-                yield data
-            await soon(reader.readline())
+        chunks = _Chunks() if b"\r\ntransfer-encoding: chunked" in head else None
+        while data := await soon(reader.read(_CHUNK), is_patient=is_slow):
+            yield chunks.feed(data) if chunks else data
+            if chunks and chunks.is_whole:
+                return
+            await asyncio.sleep(0)  # a reader that always has more would keep the loop to itself
+        if chunks:
+            raise EOFError
     except (EOFError, ValueError, asyncio.LimitOverrunError):
         raise ConnectionError("the answer broke off") from None
     finally:
