@@ -76,7 +76,7 @@ def test_up_finishes_though_groups_are_empty_or_cannot_be_scheduled(stack, get):
 
 
 def test_the_pipeline_runs_from_a_pod_with_each_stage_on_its_own_pool(stack, cluster, module_namespace, get):
-    (code,) = get("configmaps", "daskstack/stack=dev,daskstack/role!=memory")
+    (code,) = get("configmaps", "daskstack/stack=dev,!daskstack/role")
     mounts = {"outputs": {"secret": {"secretName": "dev-outputs"}}, "code": {"configMap": {"name": code}}}
     container = {
         "name": "job",

@@ -112,7 +112,7 @@ def test_two_versions_outlive_the_controller_and_leave_nothing(
     until_equal(
         lambda: [name for name in get("configmaps,secrets") if name in inputs and "-env-" in name], []
     )
-    until_equal(lambda: len(get("configmaps", "daskstack/stack=dev,daskstack/role!=memory")), 1)
+    until_equal(lambda: len(get("configmaps", "daskstack/stack=dev,!daskstack/role")), 1)
     assert {pod["spec"]["containers"][0]["image"] for pod in get("pods", "daskstack/model").values()} == {
         cluster.image_v2
     }

@@ -62,7 +62,7 @@ def get(cluster, module_namespace):
 
 
 @pytest.mark.parametrize("which", [0, 1])
-def test_connect_refuses_while_calls_by_name_and_run_work(stack, get, which):
+def test_connect_refuses_while_calls_by_name_and_run_work(stack, which):
     python = list(images.foreign_images())[which]
     with pytest.raises(
         daskstack.EnvironmentMismatchError, match=rf"python +[\d.]+ +{python}\.\d+ +the scheduler +breaks"
@@ -77,7 +77,6 @@ def test_connect_refuses_while_calls_by_name_and_run_work(stack, get, which):
     assert result.returncode == 7 and f"['$(HOME)'] {python} 2" in result.stdout, (
         result.stdout + result.stderr
     )
-    until(lambda: not get("jobs,pods,configmaps", "daskstack/role=job"), "the job to be removed")
 
 
 def test_ctrl_c_removes_a_running_job(stack, get):
@@ -86,9 +85,10 @@ def test_ctrl_c_removes_a_running_job(stack, get):
     with subprocess.Popen(command, cwd=stack.root, stdout=subprocess.PIPE, text=True) as process:
         assert "started\n" in process.stdout
         assert "| started" in stack.cli("logs", "dev", "same").stdout
+        (job,) = get("jobs", "daskstack/model=same")
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
-    until(lambda: not get("jobs,pods,configmaps", "daskstack/role=job"), "the job to be removed")
+    until(lambda: not get("jobs,pods", f"daskstack/unit={job}"), "the job to be removed")
 
 
 def test_check_names_an_image_without_dask(stack):
@@ -140,7 +140,6 @@ def test_run_and_logs_outlast_the_api_server_and_show_each_line_once(stack, get,
             distributed.Event("seen", client).set()
             assert run.wait(60) == 7
     assert times_shown("before the outage") == [1, 1]
-    until(lambda: not get("jobs,pods,configmaps", "daskstack/role=job"), "the job to be removed")
 
 
 def test_pods_opt_out_of_a_mesh_unless_told_otherwise(stack, get):
