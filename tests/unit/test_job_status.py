@@ -19,7 +19,7 @@ from daskstack.protocol.units import Trouble
 from tests.unit.fake_jobs import NOW, spec_of
 from tests.unit.test_entrypoints import deployments, stack
 
-QUOTA = 'pods "a" is forbidden: exceeded quota: q, requested: {}, used: cpu=1,memory=1Gi, limited: cpu=2,memory=4Gi'
+QUOTA = 'pods "a" is forbidden: exceeded quota: q, requested: {}, used: cpu=1, limited: cpu=2,memory=4Gi'
 LOST = [
     {"type": "Ready", "status": "False", "lastTransitionTime": format_second(NOW + 5)},
     {"type": "ContainersReady", "status": "True"},

@@ -33,6 +33,11 @@ from daskstack.programs import job_keeper
 job_attempt.GRACE_SECONDS = 0.1
 job_keeper.main(*sys.argv[2:])
 """
+TALKATIVE = """
+import os, sys
+print(os.getcwd(), len(os.environ["TOKEN"]), *range(30000), sep="\\n", end="")
+sys.exit(5)
+"""
 STUBBORN = """
 import os, signal, subprocess
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -93,8 +98,7 @@ def machine(tmp_path):
 
 
 def test_a_job_ends_without_its_controller_and_no_file_holds_the_callers_variables(machine, tmp_path):
-    script = "import os, sys; print(os.getcwd(), len(os.environ['TOKEN']), *range(30000), sep='\\n', end=''); sys.exit(5)"
-    machine.launch(script)
+    machine.launch(TALKATIVE)
     machine.restart_controller()
     record, log = machine.result(), machine.log()
     assert (record.state, record.exit_status, record.reason) == ("failed", 5, "")
