@@ -16,11 +16,12 @@ from daskstack.protocol.quantities import format_bytes, format_cores, parse_core
 
 Manifest = dict[str, Any]
 
+CODE_FOLDER = "/opt/daskstack/code"
 FILES_VOLUME, FILES_FOLDER, SCRIPT = "daskstack-job", "/opt/daskstack/job", "script.py"
 GPU_RESOURCE = "nvidia.com/gpu"
 # Kubernetes puts it on every pod of a Job.
 JOB_NAME_LABEL = "job-name"
-_ARCHIVE = f"/opt/daskstack/code/{constants.CODE_ARCHIVE}"
+_ARCHIVE = f"{CODE_FOLDER}/{constants.CODE_ARCHIVE}"
 _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "runtimeClassName")
 _LOST_NODE_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 # What daskstack gives a unit's pod on a lost node. A longer time is the user's own.

@@ -15,10 +15,11 @@ from daskstack.components.site import SchedulerParts, Site, model_revision, with
 from daskstack.plan import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.plan.kubernetes import kinds, objects
 from daskstack.plan.kubernetes.manifests import Manifests
-from daskstack.plan.kubernetes.pod_spec import Mounts, literal
+from daskstack.plan.kubernetes.pod_spec import Mounts
 from daskstack.plan.kubernetes.rooms import room_of
 from daskstack.plan.schedules import SchedulePlan
 from daskstack.protocol import constants
+from daskstack.protocol.job_manifest import literal
 from daskstack.spec import ModelSpec
 from daskstack.spec.values import as_text, is_deferred
 

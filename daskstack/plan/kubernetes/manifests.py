@@ -7,9 +7,10 @@ from typing import Any
 from daskstack.plan import commands
 from daskstack.plan.gke import manifests as gke
 from daskstack.plan.kubernetes import lost_nodes, pod_spec, rooms, stop_hook, template_overlay
-from daskstack.plan.kubernetes.pod_spec import CODE_FOLDER, TLS_FOLDER, Manifest, Mounts
+from daskstack.plan.kubernetes.pod_spec import TLS_FOLDER, Manifest, Mounts
 from daskstack.plan.units import GroupPlan, SchedulerPlan, StackPlan, UnitPlan
 from daskstack.protocol import constants
+from daskstack.protocol.job_manifest import CODE_FOLDER
 from daskstack.protocol.units import Declaration
 
 # The controller starts and stops these pods, and their nodes may take minutes, so `up` waits for none.

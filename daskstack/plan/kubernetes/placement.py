@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from daskstack.plan.gke.pools import PoolPlan
+from daskstack.protocol.job_manifest import GPU_RESOURCE
 from daskstack.spec import PodSettings, PoolSpec, Toleration
 
-GPU_RESOURCE = "nvidia.com/gpu"
 GKE_POOL_LABEL = "cloud.google.com/gke-nodepool"
 ARCH_LABEL = "kubernetes.io/arch"
 

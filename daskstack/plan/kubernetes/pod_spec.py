@@ -6,10 +6,10 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from daskstack.plan.kubernetes import entrypoint_probe, stop_hook
-from daskstack.plan.kubernetes.placement import GPU_RESOURCE
 from daskstack.plan.kubernetes.template_overlay import mount_paths_of
 from daskstack.plan.units import GroupPlan, UnitPlan
 from daskstack.protocol import constants
+from daskstack.protocol.job_manifest import CODE_FOLDER, GPU_RESOURCE, literal
 from daskstack.protocol.units import UnitKind
 from daskstack.spec import KubernetesSpec, SecretRef, Toleration, Volume
 from daskstack.spec.pod_template import DISK_RESOURCE
@@ -17,7 +17,6 @@ from daskstack.spec.quantities import format_bytes, format_cores
 
 Manifest = dict[str, Any]
 
-CODE_FOLDER = "/opt/daskstack/code"
 TLS_FOLDER = "/opt/daskstack/tls"
 ISTIO_LABEL = "sidecar.istio.io/inject"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -102,11 +101,6 @@ def secure(template: Manifest, kubernetes: KubernetesSpec) -> Manifest:
                 "capabilities": {"drop": ["ALL"]},
             }
     return template
-
-
-def literal(text: str) -> str:
-    """Keep Kubernetes from expanding `$(NAME)` in a user's text."""
-    return text.replace("$", "$$")
 
 
 def without_empty(**fields: Any) -> Manifest:

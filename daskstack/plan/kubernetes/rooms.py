@@ -11,9 +11,9 @@ from typing import Any
 
 from daskstack.plan.gke.nodes import Size
 from daskstack.plan.kubernetes import pod_spec, template_overlay
-from daskstack.plan.kubernetes.placement import GPU_RESOURCE
 from daskstack.plan.kubernetes.pod_spec import Manifest
 from daskstack.plan.units import GroupPlan, StackPlan
+from daskstack.protocol.job_manifest import GPU_RESOURCE
 from daskstack.protocol.warm import Room
 from daskstack.spec.pod_template import DISK_RESOURCE
 
