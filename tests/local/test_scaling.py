@@ -165,6 +165,7 @@ def test_workers_that_crash_fail_their_tasks_with_their_last_lines(stack):
         with pytest.raises(daskstack.WorkerStartError, match="no_such_module"):
             client.cluster.wait_for_workers(1, group="gpu")
         assert client.submit(tasks.group, "unharmed").result() == "cpu"
+        until(lambda: tasks.metrics(stack)['failed_starts_total{model="broken",group="gpu"}'], "its count")
 
 
 def test_a_scheduler_that_cannot_start_says_why(stack):
@@ -190,6 +191,11 @@ def test_an_out_of_memory_kill_is_reported_with_the_limit(stack, caplog):
     ):
         client.submit(glutton).result()
     assert "ran out of memory" in caplog.text
+    figures = tasks.metrics(stack)
+    assert figures['oom_kills_total{model="broken",group="cpu"}'] >= 1
+    assert figures["certificate_expiry_timestamp_seconds"] == int(
+        stack.outputs["daskstack"]["tls"]["expires"]
+    )
 
 
 def test_the_shells_scale_outlasts_a_scheduler_and_holds_until_it_is_ended(stack):

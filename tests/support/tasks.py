@@ -1,6 +1,7 @@
 """Tasks for tests, and views of a running model."""
 
 import os
+import urllib.request
 
 from distributed import get_worker
 
@@ -49,6 +50,14 @@ def instances(client, name):
 def status(workspace):
     """What `daskstack status --json` has under `models`, without starting a process."""
     return to_data(ask_status(find_stacks(None, workspace.outputs)[0]).models)
+
+
+def metrics(workspace):
+    """Those of a local stack, by name and labels."""
+    port = ask_status(find_stacks(None, workspace.outputs)[0]).metrics_port
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+        lines = [line.rsplit(" ", 1) for line in response.read().decode().splitlines() if line[0] != "#"]
+    return {name.removeprefix("daskstack_"): float(figure) for name, figure in lines}
 
 
 def wanted(client):
