@@ -117,6 +117,10 @@ class PayloadError(DaskStackError):
     """A call by name was given, or returned, something that cannot travel without a pickle."""
 
 
+class RefError(DaskStackError):
+    """A Ref cannot be made or used: it was released or lost, or it belongs to another stack or process."""
+
+
 class RemoteError(DaskStackError):
     """A function that was called by name raised an exception. `traceback` has it as text."""
 

@@ -24,16 +24,30 @@ _ALLOWED = "JSON values, bytes, dates, NumPy arrays, and pandas or Arrow tables"
 
 
 def encode(value: object) -> memoryview:
+    # Dask's buffers use huge pages, which are quicker to fill, and they arrive writable.
+    return host_array_from_buffers(map(flat, pieces(value)))
+
+
+def pieces(value: object) -> list[Any]:
+    """The payload in pieces that share the value's memory where they can. Each has `nbytes`."""
     attachments: list[Any] = []
     try:
-        document = json.dumps([_describe(value, attachments), [len(one) for one in attachments]]).encode()
+        description = _describe(value, attachments)
+        lengths = [sum(piece.nbytes for piece in one) for one in attachments]
+        document = json.dumps([description, lengths]).encode()
     except RecursionError:
         raise PayloadError("The value contains itself, or is nested too deeply.") from None
-    parts = [len(document).to_bytes(_LENGTH_BYTES, "big") + document]
-    for attachment in attachments:
-        parts += [bytes(-len(parts[-1]) % _ALIGNMENT), attachment]
-    # Dask's buffers use huge pages, which are quicker to fill, and they arrive writable.
-    return host_array_from_buffers(part for part in parts if len(part))
+    found = [memoryview(len(document).to_bytes(_LENGTH_BYTES, "big") + document)]
+    for before, attachment in zip([found[0].nbytes, *lengths], attachments, strict=False):
+        found += [memoryview(bytes(-before % _ALIGNMENT)), *attachment]
+    return [piece for piece in found if piece.nbytes]
+
+
+def flat(piece: Any) -> memoryview:
+    """A piece's bytes. Only an array that is not in C's order is copied."""
+    if isinstance(piece, memoryview):
+        return piece
+    return memoryview(sys.modules["numpy"].ascontiguousarray(piece).reshape(-1).view("u1"))
 
 
 def decode(payload: bytes | memoryview) -> Any:
@@ -52,7 +66,7 @@ def decode(payload: bytes | memoryview) -> Any:
 
 
 def _describe(value: Any, attachments: list[Any]) -> Any:
-    def attach(kind: str, data: Any, **details: Any) -> dict[str, Any]:
+    def attach(kind: str, data: list[Any], **details: Any) -> dict[str, Any]:
         attachments.append(data)
         return {_TAG: kind, "attachment": len(attachments) - 1, **details}
 
@@ -66,9 +80,9 @@ def _describe(value: Any, attachments: list[Any]) -> Any:
             raise PayloadError(
                 "An array of Python objects, or with a mask, cannot be sent. Use a data frame."
             )
-        flat = numpy.ascontiguousarray(value).reshape(-1).view("u1")
+        data = [numpy.asarray(value)]
         dtype = repr(numpy.lib.format.dtype_to_descr(value.dtype))
-        return attach("array", flat, dtype=dtype, shape=value.shape, scalar=isinstance(value, numpy.generic))
+        return attach("array", data, dtype=dtype, shape=value.shape, scalar=isinstance(value, numpy.generic))
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
@@ -80,7 +94,7 @@ def _describe(value: Any, attachments: list[Any]) -> Any:
             return {_TAG: "map", "items": _describe(list(value.items()), attachments)}
         raise PayloadError("A dictionary's keys must be text or numbers.")
     if isinstance(value, bytes | bytearray | memoryview):
-        return attach("bytes", bytes(value))
+        return attach("bytes", [memoryview(bytes(value))])
     if isinstance(value, datetime.date):
         return {_TAG: "datetime" if isinstance(value, datetime.datetime) else "date", "text": _iso(value)}
     if pandas and isinstance(value, pandas.Series):
@@ -119,13 +133,25 @@ def _iso(moment: datetime.date) -> str:
     return moment.isoformat()
 
 
-def _to_arrow(table: Any) -> memoryview:
+class _Sink:
+    """A file that keeps the buffers that it is given. Arrow's own would copy them."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self.pieces: list[memoryview] = []
+
+    def write(self, data: Any) -> None:
+        if len(data):
+            self.pieces.append(memoryview(data).cast("B"))
+
+
+def _to_arrow(table: Any) -> list[memoryview]:
     import pyarrow
 
-    sink = pyarrow.BufferOutputStream()
-    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
+    with pyarrow.ipc.new_stream(sink := _Sink(), table.schema) as writer:
         writer.write_table(table)
-    return memoryview(sink.getvalue())
+    return sink.pieces
 
 
 def _build(description: Any, attachments: list[memoryview]) -> Any:
