@@ -1,4 +1,4 @@
-"""Calls by name: a scheduler submits them as tasks, for callers on any Python and any Dask."""
+"""Calls by name for callers before version 5, which send and take each value whole. Others use `by_name`."""
 
 import asyncio
 import contextlib
@@ -40,10 +40,20 @@ def invoke(name: str, arguments: bytes | memoryview) -> memoryview:
         args, kwargs = payload.decode(arguments)
         return payload.encode(pkgutil.resolve_name(name)(*args, **kwargs))
     except (Exception, SystemExit) as error:
-        missing_modules.explain(error, os.environ.get(GROUP_VARIABLE), "model")
-        inside = error.__traceback__.tb_next if error.__traceback__ else None
-        summary = traceback.format_exception_only(error)[-1].strip()
-        raise _FailedError(summary, "".join(traceback.format_exception(type(error), error, inside))) from None
+        raise as_text(error) from None
+
+
+def as_text(error: BaseException) -> Exception:
+    missing_modules.explain(error, os.environ.get(GROUP_VARIABLE), "model")
+    inside = error.__traceback__.tb_next if error.__traceback__ else None
+    summary = traceback.format_exception_only(error)[-1].strip()
+    return _FailedError(summary, "".join(traceback.format_exception(type(error), error, inside)))
+
+
+def failure_for(call: int, error: BaseException) -> CallFailure:
+    return CallFailure.from_error(
+        call, RemoteError(*error.args) if isinstance(error, _FailedError) else error
+    )
 
 
 class Caller:
@@ -87,10 +97,8 @@ class Caller:
         answer: Message
         try:
             answer = CallResult(call.call, await self._run(client, call))
-        except _FailedError as error:
-            answer = CallFailure.from_error(call.call, RemoteError(*error.args))
         except Exception as error:
-            answer = CallFailure.from_error(call.call, error)
+            answer = failure_for(call.call, error)
         await asyncio.shield(self._send(answer))
 
     async def _run(self, client: Any, call: Call) -> Any:

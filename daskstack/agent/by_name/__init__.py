@@ -1,0 +1,1 @@
+"""Calls by name and their Refs, in schedulers and workers."""
