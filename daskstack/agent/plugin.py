@@ -8,6 +8,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
 from daskstack.agent import missing_modules
+from daskstack.agent.by_name.desk import CallDesk
 from daskstack.agent.clock import Clock
 from daskstack.agent.controller_link import Link
 from daskstack.agent.dask_internals import (
@@ -127,6 +128,7 @@ class Agent(SchedulerPlugin):
         job_hooks.watch_graphs(scheduler, self._owners.submitted)
         self._turns.install()
         self._desk.register()
+        CallDesk(scheduler, dashboard_host, self._load.held_back).register()
         failures.reword_graph_errors(missing_modules.explain_graph)
         PluginFailures(scheduler, self._owners, self._plugins, self._news).register()
         Handlers(

@@ -15,6 +15,7 @@ from distributed.comm.core import Comm
 from distributed.core import Status
 
 from daskstack.agent import missing_modules
+from daskstack.agent.by_name.holder import Holder
 from daskstack.agent.clock import Clock, steady_clock
 from daskstack.agent.dask_internals import execution, failures, leak_cleanup, server_ops
 from daskstack.agent.dask_internals.execution import Execute, Key, Outcome
@@ -65,6 +66,7 @@ class WorkerAgent:
         capture.Capture(worker, clock)
         WorkerPlugins(worker, introduction.group)
         WorkerTurns(worker, clock)
+        Holder(worker)
         execution.around_tasks(worker, self._explain_missing_module)
         self._guard = TaskGuard(worker, clock, self._report)
         self._usage = WorkerClock(worker, clock)

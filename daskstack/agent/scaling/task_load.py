@@ -5,7 +5,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 import dask.config
@@ -52,6 +52,8 @@ class LoadReader:
         self.tasks = TaskIndex(router)
         declared = dask.config.get("distributed.scheduler.default-task-durations")
         self.timings = Timings({kind: parse_timedelta(time) for kind, time in declared.items()})
+        # By kind, the calls that wait behind their callers' windows, and so are no tasks yet.
+        self.held_back: Counter[str] = Counter()
         # As of the latest call of `ready`.
         self._running: dict[TaskPrefix, list[float]] = {}
         self._estimates: dict[TaskPrefix, Timing] = {}
@@ -192,12 +194,16 @@ class LoadReader:
             if name in self._registry.shapes
         ]
         elapsed = statistics.fmean(self._running.get(prefix) or [0])
+        timing = self._timing(prefix)
+        if timing.seconds and (behind := self.held_back[prefix.name]):
+            # No more can run at once, but each is followed by its share of those behind the window.
+            timing = replace(timing, seconds=timing.seconds * (1 + behind / count))
         for shape in shapes:
             share = routes.share(route.resources, shape)
             room = max(ceilings[shape.name] - loads[shape.name].shares, 0) / share
             taken = count if shape is shapes[-1] else min(count, room)
             if taken > 0:
-                loads[shape.name].add(Batch(taken, share, self._timing(prefix), elapsed))
+                loads[shape.name].add(Batch(taken, share, timing, elapsed))
             # A group that cannot get nodes goes on asking for them, but takes nothing off the next.
             is_late = route.wait is not None and len(self._registry.joined(shape.name)) < ceilings[shape.name]
             if not self._router.is_stalled(shape.name) and not is_late:
