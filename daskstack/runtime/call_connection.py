@@ -1,69 +1,31 @@
-"""One process's connection for calls by name. It opens with the first call, and closes when idle."""
+"""One process's calls to one model. Each joins a session when its inputs are ready."""
 
 import asyncio
-import concurrent.futures
-import contextlib
 import functools
 import itertools
 import os
-import selectors
-import threading
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Hashable
 
-from distributed.comm.core import Comm, connect
-from distributed.protocol.serialize import to_serialize
+from distributed.comm.core import connect
 
-from daskstack.errors import ConnectError, DaskStackError
+from daskstack.errors import ConnectError, DaskStackError, RefError
 from daskstack.loops import first_to_end
-from daskstack.protocol import payload
-from daskstack.protocol.calls import Call, CallFailure, CallResult, CallRoute, Cancel, News
-from daskstack.protocol.client_scheduler import OpenCalls
-from daskstack.protocol.messages import Message, decode, encode
+from daskstack.protocol.calls import CallRoute
 from daskstack.protocol.outputs import Outputs
-from daskstack.protocol.progress import ProgressReport
-from daskstack.runtime.progress import ProgressView
+from daskstack.runtime.background import loop_of
+from daskstack.runtime.by_name.arguments import Arguments, failure_of_input, inputs_of, with_values
+from daskstack.runtime.by_name.futures import CallFuture, Future, Hold, Record, Ref, settle
+from daskstack.runtime.by_name.lanes import Lanes, off_loop
+from daskstack.runtime.by_name.session import Session
+from daskstack.runtime.by_name.windows import DEFAULT_WINDOW
 from daskstack.runtime.transport.controller_client import ControllerClient
 from daskstack.runtime.transport.membership import Membership
-from daskstack.runtime.transport.scheduler_client import connection_pool
+from daskstack.runtime.transport.scheduler_client import SchedulerClient, connection_pool
 from daskstack.runtime.transport.scheduler_watch import SchedulerWatch
 from daskstack.user_code.code import Code
 
-Future = concurrent.futures.Future[Any]
-
-_LARGE_BYTES = 2**20
-# An open connection keeps a model awake, so one with no calls is closed after this.
-LINGER_SECONDS = 5
-
-
-@functools.cache
-def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
-    # Not epoll, which a fork shares: a child that dropped an inherited socket would unregister its parent's.
-    loop = asyncio.SelectorEventLoop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
-    threading.Thread(target=loop.run_forever, name="daskstack calls", daemon=True).start()
-    return loop
-
-
-class _CallFuture(Future):
-    """Only the process that made a call gets its answer, so a forked child must not wait for one."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._pid = os.getpid()
-
-    def result(self, timeout: float | None = None) -> Any:
-        self._check_process()
-        return super().result(timeout)
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._check_process()
-        return super().exception(timeout)
-
-    def _check_process(self) -> None:
-        if self._pid != os.getpid() and not self.done():
-            raise ConnectError(
-                "This call was made before a fork, so only the parent gets its result. Call again."
-            )
+# One series for all connections, so that a call can look for its inputs among its own session's.
+_numbers = itertools.count()
 
 
 class CallConnection:
@@ -72,67 +34,161 @@ class CallConnection:
     ) -> None:
         self._outputs, self._model, self._wake_seconds = outputs, model, wake_seconds
         self._code, self._must_send = code, must_send
-        self._numbers = itertools.count()
+        # Workers that trust one authority can read each other's Refs.
+        self.authority = outputs.credentials.ca
         self._pid = os.getpid()
-        self._loop = _loop_of(self._pid)
+        self._loop = loop_of(self._pid)
         # These are touched only on the loop's thread.
-        self._pending: dict[int, Future] = {}
-        # The pending calls whose connection has ended, and whose error is still to be worded.
-        self._lost: set[int] = set()
-        self._outbox: asyncio.Queue[Message] | None = None
-        self._session: asyncio.Task[None] | None = None
+        self._records: dict[int, Record] = {}
+        self._session_of: dict[int, Session] = {}
+        # For each call that is in no session yet, the number of its inputs that are not ready.
+        self._lacking: dict[int, int] = {}
+        self._session: Session | None = None
+        self._conversations: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._has_handle = True
         # Outlives each session, since opening a tunnel runs the kubeconfig's credential plugin.
         self._controller: ControllerClient | None = None
 
-    def call(self, function: str, arguments: memoryview, route: CallRoute) -> Future:
-        data = to_serialize(arguments) if len(arguments) > _LARGE_BYTES else bytes(arguments)
-        future = _CallFuture()
-        call = Call(next(self._numbers), function, data, route, takes_progress=True)
-        self._loop.call_soon_threadsafe(self._begin, call, future)
-        return future
+    def call(
+        self,
+        function: str,
+        arguments: Arguments,
+        route: CallRoute,
+        *,
+        keeps: bool = False,
+        window: tuple[Hashable, int] | None = None,
+    ) -> Future:
+        """A `window` is that of a `map` with the keyword. With `keeps`, the future is a Ref."""
+        record = Record(
+            next(_numbers),
+            function,
+            route,
+            arguments.data,
+            CallFuture(f"{function} of {self._model!r}"),
+            window or ((function, route), DEFAULT_WINDOW),
+            window is not None,
+            arguments.holds,
+            arguments.awaited,
+            ending=Future() if keeps else None,
+        )
+        self._loop.call_soon_threadsafe(self._begin, record)
+        return Ref(Hold(self, record)) if keeps else record.future
+
+    def drop(self, record: Record) -> None:
+        if self._pid == os.getpid():
+            self._loop.call_soon_threadsafe(self._release, record, "has been released")
+
+    def fetch(self, record: Record) -> Future:
+        """A ready Ref's payload. It is cancelled if the Ref ends."""
+
+        async def download() -> memoryview:
+            if record.number not in self._session_of:
+                raise asyncio.CancelledError
+            return await self._session_of[record.number].fetch(record)
+
+        return asyncio.run_coroutine_threadsafe(download(), self._loop)
 
     def close(self) -> None:
-        """Cancel the calls that have not finished."""
+        """Cancel the calls that have not finished, and release the Refs."""
 
         async def cancel_all() -> None:
-            for future in list(self._pending.values()):
-                future.cancel()
-            if self._session:
-                self._outbox = None
-                self._session.cancel()
-            await self._close_after_session()
+            for record in list(self._records.values()):
+                self._release(record, "was released when its handle was closed")
+            self._session = None
+            for conversation in self._conversations:
+                conversation.cancel()
+            if self._conversations:
+                await asyncio.wait(self._conversations)
+            await self._close_tunnels()
 
         asyncio.run_coroutine_threadsafe(cancel_all(), self._loop).result()
 
     def close_when_done(self) -> None:
+        self._has_handle = False
         if self._pid == os.getpid():
-            asyncio.run_coroutine_threadsafe(self._close_after_session(), self._loop)
+            asyncio.run_coroutine_threadsafe(self._close_tunnels(), self._loop)
 
-    async def _close_after_session(self) -> None:
-        if self._session:
-            await asyncio.wait([self._session])
-        if self._controller and self._outbox is None:
+    async def _close_tunnels(self) -> None:
+        if self._controller and not self._conversations:
             await self._controller.aclose()
 
-    def _begin(self, call: Call, future: Future) -> None:
-        if self._outbox is None:
-            self._outbox = asyncio.Queue()
-            self._session = asyncio.create_task(self._converse(self._outbox))
-        self._pending[call.call] = future
-        self._outbox.put_nowait(call)
-        number = call.call  # the callback must not keep the arguments alive
-        future.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._end, number))
+    def _begin(self, record: Record) -> None:
+        # Futures keep their callbacks, so those have only the number.
+        number, soon = record.number, self._loop.call_soon_threadsafe
+        self._records[number] = record
+        record.future.add_done_callback(lambda _: soon(self._end, number))
+        if record.ending:
+            record.ending.add_done_callback(lambda _: soon(self._forget, number))
+        if not (inputs := inputs_of(record)):
+            self._enter(record)
+            return
+        self._lacking[number] = len(inputs)
+        for future in inputs:
+            future.add_done_callback(lambda done: soon(self._take_input, number, done))
+
+    def _take_input(self, number: int, future: Future) -> None:
+        if number not in self._lacking:
+            return
+        record = self._records[number]
+        self._lacking[number] -= 1
+        if error := failure_of_input(future):
+            del self._lacking[number]
+            record.fail(error)
+        elif not self._lacking[number] and record.awaited:
+            self._chores.add(chore := asyncio.create_task(self._enter_with_values(record)))
+            chore.add_done_callback(self._chores.discard)
+        elif not self._lacking[number]:
+            self._enter(record)
+
+    async def _enter_with_values(self, record: Record) -> None:
+        if record.arguments is None:  # it has been cancelled
+            return
+        try:
+            data = await off_loop(functools.partial(with_values, record.arguments, record.awaited))
+        except Exception as error:
+            record.fail(error)
+        else:
+            record.arguments, record.awaited = data, []
+            self._enter(record)
+
+    def _enter(self, record: Record) -> None:
+        self._lacking.pop(record.number, None)
+        if record.future.done():
+            return
+        if self._session is None or not self._session.is_open:
+            self._session = Session(self._outputs.env, self._model)
+            self._conversations.add(conversation := asyncio.create_task(self._converse(self._session)))
+            conversation.add_done_callback(self._after_conversation)
+        self._session_of[record.number] = self._session
+        self._session.add(record)
 
     def _end(self, number: int) -> None:
-        future = self._pending.pop(number)
-        self._lost.discard(number)
-        if future.cancelled():
-            # Wakes whoever is in `concurrent.futures.wait`.
-            future.set_running_or_notify_cancel()
-            if self._outbox:
-                self._outbox.put_nowait(Cancel(number))
+        if (record := self._records.get(number)) is None:
+            return
+        if record.ending and not record.ending.done() and not record.future.cancelled():
+            record.holds = []
+            self._session_of[number].note_ready(record)
+        else:
+            self._forget(number)
 
-    async def _converse(self, outbox: "asyncio.Queue[Message]") -> None:
+    def _release(self, record: Record, how: str) -> None:
+        if not record.future.cancel() and record.ending:
+            settle(record.ending.set_result, RefError(f"The Ref to {record.future.label} {how}."))
+
+    def _forget(self, number: int) -> None:
+        if record := self._records.pop(number, None):
+            record.arguments, record.holds, record.awaited = None, [], []
+            self._lacking.pop(number, None)
+            if session := self._session_of.pop(number, None):
+                session.forget(record)
+
+    def _after_conversation(self, conversation: "asyncio.Task[None]") -> None:
+        self._conversations.discard(conversation)
+        if not self._has_handle:
+            self.close_when_done()
+
+    async def _converse(self, session: Session) -> None:
         watch = None
         try:
             controller = self._controller = self._controller or ControllerClient(self._outputs)
@@ -142,70 +198,27 @@ class CallConnection:
                 membership.joined(pool, self._wake_seconds) as scheduler,
             ):
                 watch = SchedulerWatch(controller, self._model, scheduler)
-                await first_to_end(self._exchange(controller, scheduler.address, outbox), watch.run())
+                await first_to_end(self._exchange(session, controller, scheduler.address), watch.run())
             # The watch has given up, or else the connection was idle and has no calls to fail.
-            await self._fail_calls(outbox, ConnectionError("no answer"), watch)
+            await self._fail_calls(session, ConnectionError("no answer"), watch)
         except Exception as error:
-            await self._fail_calls(outbox, error, watch)
+            await self._fail_calls(session, error, watch)
 
-    async def _exchange(
-        self, controller: ControllerClient, address: str, outbox: "asyncio.Queue[Message]"
-    ) -> None:
-        comm = await connect(address, ssl_context=controller.context, require_encryption=True)
-        # Dask would hand large messages to a thread of its own, which a forked child lacks.
-        comm.allow_offload = False
-        view = ProgressView(self._model, prefix=f"{self._model}/")
-        try:
-            await comm.write({"op": OpenCalls.OP, "reply": False})
-            await first_to_end(self._send(comm, outbox), self._receive(comm, view))
-        finally:
-            view.clear()
-            comm.abort()
+    async def _exchange(self, session: Session, controller: ControllerClient, address: str) -> None:
+        async with connection_pool(controller) as pool:
+            # The controller's version would not do: an old generation may outlive an upgrade.
+            version = (await SchedulerClient(pool(address)).hello()).version
+            comm = await connect(address, ssl_context=controller.context, require_encryption=True)
+            # Dask would hand large messages to a thread of its own, which a forked child lacks.
+            comm.allow_offload = False
+            await session.exchange(comm, Lanes(pool, address), version)
 
-    async def _fail_calls(
-        self, outbox: "asyncio.Queue[Message]", error: Exception, watch: SchedulerWatch | None
-    ) -> None:
-        if self._outbox is not outbox:
-            return
-        # Calls that are made while the cause is sought open a connection of their own.
-        self._outbox = None
-        lost = [self._pending[number] for number in self._pending.keys() - self._lost]
-        self._lost.update(self._pending)
-        if lost and watch and isinstance(error, OSError):
+    async def _fail_calls(self, session: Session, error: Exception, watch: SchedulerWatch | None) -> None:
+        # Calls that are made while the cause is sought open a session of their own.
+        session.is_open = False
+        if session.records and watch and isinstance(error, OSError):
             error = ConnectError(f"{await watch.explain_loss()} Call again.")
         elif not isinstance(error, DaskStackError):
             error = ConnectError(f"Lost the scheduler of {self._model!r} ({error}). Call again.")
-        for future in lost:
-            _settle(future.set_exception, error)
-
-    async def _send(self, comm: Comm, outbox: "asyncio.Queue[Message]") -> None:
-        while True:
-            try:
-                message = await asyncio.wait_for(outbox.get(), LINGER_SECONDS)
-            except asyncio.TimeoutError:
-                if not self._pending and outbox.empty():
-                    self._outbox = None
-                    return
-            else:
-                await comm.write(encode(message))
-
-    async def _receive(self, comm: Comm, view: ProgressView) -> NoReturn:
-        while True:
-            kinds = (News, ProgressReport, CallResult, CallFailure)
-            message = decode(await comm.read(deserializers=["dask", "msgpack"]), *kinds)
-            if isinstance(message, News):
-                view.tell(message.news)
-            elif isinstance(message, ProgressReport):
-                view.show(message.starts)
-            elif isinstance(message, CallFailure) and message.call in self._pending:
-                _settle(self._pending[message.call].set_exception, message.to_error())
-            elif isinstance(message, CallResult) and (future := self._pending.get(message.call)):
-                try:
-                    _settle(future.set_result, payload.decode(message.result))
-                except Exception as error:
-                    _settle(future.set_exception, error)
-
-
-def _settle(setter: Callable[[Any], None], value: Any) -> None:
-    with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled meanwhile
-        setter(value)
+        for record in list(session.records.values()):
+            record.fail(error)

@@ -1,31 +1,28 @@
 """`model`: calling a model's functions by name, whatever this process's Python and Dask."""
 
-import functools
 import os
 import re
-import time
 import weakref
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 from dask.utils import parse_timedelta
 
 from daskstack import errors
-from daskstack.protocol import payload
-from daskstack.protocol.calls import CallRoute
-from daskstack.protocol.constants import OUTPUTS_VARIABLE
+from daskstack.protocol.calls import CallRoute, is_window
 from daskstack.protocol.outputs import Outputs
 from daskstack.protocol.resources import read_resources
-from daskstack.runtime.call_connection import CallConnection, Future
+from daskstack.runtime.by_name.arguments import pack
+from daskstack.runtime.by_name.futures import Future, Ref
+from daskstack.runtime.by_name.windows import DEFAULT_WINDOW
+from daskstack.runtime.call_connection import CallConnection
 from daskstack.runtime.job_code import EditWatch, code_for
 from daskstack.runtime.transport.controller_client import WAKE_SECONDS
-from daskstack.runtime.transport.discovery import Source, choose_stack, find_stacks
+from daskstack.runtime.transport.discovery import Source, choose_stack, find_recent_stacks
 from daskstack.user_code.code import NO_CODE, Code
 from daskstack.user_code.collect import Choice
 
 _NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
-_OUTPUTS_CACHE_SECONDS = 30
 
 
 def model(
@@ -41,19 +38,9 @@ def model(
 
     By default it sends no code, since the caller's is seldom the model's.
     """
-    if outputs is None and OUTPUTS_VARIABLE not in os.environ:
-        stacks = _recent_stacks(env, Path.cwd(), int(time.monotonic() // _OUTPUTS_CACHE_SECONDS))
-    else:
-        stacks = find_stacks(env, outputs)
-    found = choose_stack(stacks, name, stack)
+    found = choose_stack(find_recent_stacks(env, outputs), name, stack)
     sent = code_for(found, name, code, by_name=True)
     return Model(found, name, parse_timedelta(timeout), sent, must_send=code is not False)
-
-
-@functools.lru_cache(maxsize=8)
-def _recent_stacks(env: str, folder: Path, period: int) -> list[Outputs]:
-    """A script that fans out over sixty models asks Pulumi once."""
-    return find_stacks(env)
 
 
 class Model:
@@ -77,6 +64,45 @@ class Model:
         **kwargs: Any,
     ) -> Future:
         """Call `module:function` on a worker of `group`, or of the group that has the `resources`."""
+        return self._call(function, args, kwargs, group, resources)
+
+    def defer(
+        self,
+        function: str,
+        /,
+        *args: Any,
+        group: str | None = None,
+        resources: Mapping[str, float | str] | None = None,
+        **kwargs: Any,
+    ) -> Ref:
+        """As `submit`, but the result stays on its worker, as an argument for calls to any model."""
+        return cast(Ref, self._call(function, args, kwargs, group, resources, keeps=True))
+
+    def map(self, function: str, /, *iterables: Iterable[Any], **options: Any) -> list[Future]:
+        """One `submit` for each item. With `window=N`, the model has at most N of these calls at a time."""
+        group, resources, window = options.pop("group", None), options.pop("resources", None), None
+        if "window" in options:
+            # Only a worker can tell whether the function takes this keyword itself.
+            window = object(), int(options["window"]) if is_window(options["window"]) else DEFAULT_WINDOW
+        futures: list[Future] = []
+        try:
+            for args in zip(*iterables, strict=False):
+                futures.append(self._call(function, args, options, group, resources, window=window))
+        except BaseException:
+            for future in futures:
+                future.cancel()
+            raise
+        return futures
+
+    def _call(
+        self,
+        function: str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        group: str | None,
+        resources: Mapping[str, float | str] | None,
+        **manner: Any,
+    ) -> Future:
         if not isinstance(function, str) or not _NAME.fullmatch(function):
             raise errors.PayloadError(
                 f"{function!r:.80} does not name a function. Write 'package.module:name'."
@@ -84,15 +110,12 @@ class Model:
         if not isinstance(group, str | None):
             raise errors.RoutingError(f"group={group!r} is not the name of a group.")
         self._edits.look()
-        arguments = payload.encode([args, kwargs])
         route = CallRoute((group,) if group else (), tuple(sorted(read_resources(resources).items())))
-        return self._connection.call(function, arguments, route)
-
-    def map(self, function: str, /, *iterables: Iterable[Any], **options: Any) -> list[Future]:
-        return [self.submit(function, *args, **options) for args in zip(*iterables, strict=False)]
+        connection = self._connection
+        return connection.call(function, pack(args, kwargs, connection.authority), route, **manner)
 
     def close(self) -> None:
-        """Cancel the calls that have not finished."""
+        """Cancel the calls that have not finished, and release this handle's Refs."""
         self._connection.close()
 
     def __enter__(self) -> "Model":

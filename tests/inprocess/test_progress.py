@@ -1,6 +1,7 @@
 """A start's progress, on its way from a scheduler to its jobs."""
 
 import json
+import math
 
 import pytest
 
@@ -10,7 +11,7 @@ from daskstack.protocol.client_scheduler import NEWS_TOPIC
 from daskstack.protocol.messages import decode
 from daskstack.protocol.progress import PROGRESS_TOPIC, ProgressReport
 from daskstack.protocol.units import Trouble
-from daskstack.runtime import call_connection
+from daskstack.runtime.by_name import session
 from daskstack.runtime.progress import ProgressView
 from tests.inprocess.model import CPU
 from tests.support.terminal import Terminal
@@ -97,8 +98,9 @@ def test_a_later_job_hears_how_far_the_start_has_come_and_counts_follow_slowly(m
 
 
 def test_a_caller_of_an_earlier_release_gets_only_sentences(model, monkeypatch, caplog):
-    call, heard = call_connection.Call, []
-    monkeypatch.setattr(call_connection, "Call", lambda *fields, takes_progress: call(*fields))
+    call, heard = session.Call, []
+    monkeypatch.setattr(session, "WITH_JOBS", math.inf)
+    monkeypatch.setattr(session, "Call", lambda *fields, **newer: call(*fields))
     monkeypatch.setattr(
         ProgressView, "show", lambda view, starts, *_: heard.extend(one for one in starts if one.group)
     )
