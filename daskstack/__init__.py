@@ -13,6 +13,7 @@ from daskstack.errors import (
     JobTimeoutError,
     OutOfMemoryError,
     PayloadError,
+    RefError,
     RemoteError,
     RoutingError,
     ScaleError,
@@ -26,6 +27,7 @@ from daskstack.errors import (
 )
 
 if TYPE_CHECKING:
+    from daskstack.runtime.by_name.futures import Ref
     from daskstack.runtime.calls import model
     from daskstack.runtime.client import connect
     from daskstack.runtime.jobs.handle import Job, job, run
@@ -45,6 +47,8 @@ __all__ = [
     "JobTimeoutError",
     "OutOfMemoryError",
     "PayloadError",
+    "Ref",
+    "RefError",
     "RemoteError",
     "RoutingError",
     "ScaleError",
@@ -67,6 +71,7 @@ __all__ = [
 
 # Loaded on first use, so the controller and most commands never pay for importing Dask.
 _LAZY = {
+    "Ref": "daskstack.runtime.by_name.futures",
     "Job": "daskstack.runtime.jobs.handle",
     "connect": "daskstack.runtime.client",
     "current_group": "daskstack.runtime.routing",
