@@ -8,11 +8,13 @@ import hashlib
 import json
 import random
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import deployed, spread, timed
+from benchmarks.harness import spread, timed
 from daskstack.controller.jobs import book
 from daskstack.controller.journal import Journal
 from daskstack.controller.local.file_store import FileStore
@@ -20,6 +22,7 @@ from daskstack.controller.store import Store
 from daskstack.host.stack_folder import StackFolder
 from daskstack.protocol.job_records import Attempt, JobRecord, JobSpec
 from tests.support.waiting import until
+from tests.support.workspace import LocalWorkspace
 
 RECORDS = 5000
 MODELS = [f"model-{index}" for index in range(60)]
@@ -90,7 +93,8 @@ def with_records(stack: Any) -> None:
 
 def main() -> int:
     status = 0
-    with deployed({"groups": {"cpu": {}}, "models": {name: {} for name in MODELS}}) as stack:
+    with tempfile.TemporaryDirectory() as folder, LocalWorkspace(Path(folder) / "project") as stack:
+        stack.up({"groups": {"cpu": {}}, "models": {name: {} for name in MODELS}})
         with_records(stack)
         stack.cli("outputs", "dev", "--output", file := stack.root / "outputs.json")
         for source, variables in {"Pulumi": {}, "a file": {"DASKSTACK_OUTPUTS": str(file)}}.items():

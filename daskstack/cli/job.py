@@ -105,7 +105,7 @@ def retry(env: Env, job: Id, as_json: Json = False, stack: StackName = None) -> 
     from daskstack.runtime.jobs.submission import repeat_job
 
     async def repeat(client: JobClient, record: JobRecord) -> JobRecord:
-        records.refuse_client(record, records.NO_RETRY)
+        records.check_retry(record)
         return await following.start(client, repeat_job(client.outputs, record.id), tell)
 
     _announce(env, _with_job(named_stacks(find_stacks(env), stack), job, repeat), as_json)

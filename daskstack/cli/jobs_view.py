@@ -37,9 +37,8 @@ def moment(seconds: float) -> str:
 
 
 def _state(job: JobRecord) -> Text:
-    if job.kind == "client" and job.state in ("running", "succeeded"):
-        # How a client's own process ended, the stack never learns.
-        return Text("connected" if job.state == "running" else "left", _STYLES[job.state])
+    if job.kind == "client":
+        return Text("connected", _STYLES["running"])
     detail = ""
     if job.state == "failed" and job.exit_status is not None:
         detail = f" ({job.exit_status})"

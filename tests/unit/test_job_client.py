@@ -225,11 +225,22 @@ def test_wait_gives_up_with_124_and_cancel_needs_consent_only_for_a_job_that_run
     assert cli("job cancel dev job-1")[:2] == (0, "There is nothing to cancel: job-1 failed with status 3.\n")
 
 
-@pytest.mark.parametrize("line", ["job cancel dev it --yes", "job retry dev it", "logs dev --job it"])
+@pytest.mark.parametrize(
+    "line", ["job cancel dev it --yes", "job retry dev it", "job wait dev it", "logs dev --job it"]
+)
 def test_what_a_connected_client_lacks_is_explained(controller, cli, line):
     controller.turns = [[JobReport(replace(RUNNING, kind="client"))]]
     status, _, told = cli(line)
     assert status == 1 and "is a client that somebody connected" in told
+
+
+def test_a_job_that_has_not_ended_is_not_started_twice(controller, cli):
+    controller.turns = [[JobReport(RUNNING)]]
+    assert cli("job retry dev job-1") == (
+        1,
+        "",
+        "job-1 is still running, and a retry would run beside it. Wait, or cancel it.\n",
+    )
 
 
 def test_a_job_is_found_in_any_stack_and_a_wrong_id_gets_a_suggestion(stacks, cli):

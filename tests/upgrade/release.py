@@ -57,6 +57,11 @@ def upgrade_and_use(workspace, stack, folder):
         return json.loads(result.stdout)
 
     assert run_job() == _EXPECTED | {"client": "today", "stack": "release"}
+    (script := folder.with_name("script.py")).write_text("print('ran'); raise SystemExit(4)")
+    ran = workspace.cli(
+        "run", "--no-code", workspace.env, "model", script, check=False, DASKSTACK_OUTPUTS=str(outputs)
+    )
+    assert (ran.returncode, ran.stdout.splitlines()[-1]) == (4, "ran") and "gets no record" in ran.stderr
     assert recorded.losses(workspace) == []
     with workspace.connect("model"):
         assert "This ENDS the running work of model (1 client" in workspace.up().stderr

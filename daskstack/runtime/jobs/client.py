@@ -129,7 +129,8 @@ class JobClient:
             raise unknown_job(env, getattr(request, "of", None) or getattr(request, "id", ""), answer.known)
         if answer.error == NO_SUCH_MODEL and (spec := getattr(request, "spec", None)):
             raise unknown_model(env, spec.model, answer.known)
-        raise JobError(f"The controller of {env!r} refused: {answer.error}")
+        is_sentence = answer.error.endswith(".")
+        raise JobError(answer.error if is_sentence else f"The controller of {env!r} refused: {answer.error}.")
 
 
 async def _hear(channel: Channel, *kinds: type[Message]) -> Message:

@@ -9,7 +9,7 @@ from daskstack.errors import DaskStackError, JobTimeoutError
 from daskstack.loops import cancel
 from daskstack.protocol.job_records import JobRecord
 from daskstack.runtime.jobs.client import JobClient
-from daskstack.runtime.jobs.records import JobNews, outcome
+from daskstack.runtime.jobs.records import NO_WAIT, JobNews, outcome, refuse_client
 from daskstack.runtime.jobs.submission import Submission
 from daskstack.runtime.progress import QUIET_SECONDS
 from daskstack.runtime.transport.wake_wait import REMINDER_SECONDS
@@ -44,6 +44,7 @@ async def end(client: JobClient, job: str, tell: Tell) -> None:
 
 
 async def wait(client: JobClient, job: JobRecord, seconds: float | None, tell: Tell) -> JobRecord:
+    refuse_client(job, NO_WAIT)
     began, heard = time.monotonic(), asyncio.Event()
     async with telling(tell) as hear:
 

@@ -117,7 +117,7 @@ class Job:
 
     def retry(self) -> "Job":
         """A new job with the same script, arguments and code, whatever has been edited since."""
-        records.refuse_client(self._last, records.NO_RETRY)
+        records.check_retry(self._current())
         return _start(self._outputs, repeat_job(self._outputs, self.id))
 
     def __repr__(self) -> str:

@@ -77,8 +77,14 @@ def refuse_client(job: JobRecord, what: str) -> None:
 
 
 NO_CANCEL = "be cancelled from here. End that process, or all of the model's work with `daskstack restart`."
-NO_RETRY = "be retried: the stack never had its script. Run that again, or start it with `daskstack run`."
+NO_WAIT = "be waited for: the stack never learns its exit status. `daskstack jobs` lists it until it leaves."
 NO_LOG = "show a log: its output goes to its own terminal. `daskstack logs ENV MODEL` has the workers'."
+
+
+def check_retry(job: JobRecord) -> None:
+    refuse_client(job, "be retried: the stack never had its script. Start that with `daskstack run`.")
+    if not job.is_finished:
+        raise JobError(f"{job.id} is still {job.state}, and a retry would run beside it. Wait, or cancel it.")
 
 
 def how_it_ended(end: JobRecord | Attempt) -> str:
@@ -90,7 +96,7 @@ def how_it_ended(end: JobRecord | Attempt) -> str:
 def outcome(job: JobRecord) -> str:
     """A sentence about a finished job."""
     if job.state == "cancelled":
-        return f"{job.id} was cancelled" + (f" ({job.reason.removesuffix('.')})." if job.reason else ".")
+        return f"{job.id} was cancelled" + (f": {job.reason.removesuffix('.')}." if job.reason else ".")
     tries = f" on attempt {len(job.attempts)}" if len(job.attempts) > 1 else ""
     return f"{job.id} {job.state}{tries}{how_it_ended(job) if job.state == 'failed' else ''}."
 
