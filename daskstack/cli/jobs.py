@@ -1,8 +1,11 @@
 """`daskstack jobs`: the records of an environment's jobs, and its schedules' next runs."""
 
 import asyncio
+import contextlib
+import gc
 import json
 import time
+from collections.abc import Iterator
 from typing import Annotated, Any, get_args
 
 import typer
@@ -29,6 +32,17 @@ from daskstack.runtime.transport.discovery import find_stacks, named_stacks, unk
 _ROWS = 20
 
 
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """Thousands of records make no cycles, and looking for some would take a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_collector()
 def jobs(
     env: Env,
     model: Annotated[str | None, typer.Option("--model", "-m", help="Only this model's.")] = None,
