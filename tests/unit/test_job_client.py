@@ -15,6 +15,7 @@ from dataclasses import replace
 import pytest
 
 import daskstack
+from daskstack import loops
 from daskstack.cli import main
 from daskstack.components import pki
 from daskstack.protocol import job_requests as requests
@@ -26,6 +27,7 @@ from daskstack.runtime.background import loop_of
 from daskstack.runtime.jobs import following
 from daskstack.runtime.jobs.client import clients_of
 from daskstack.runtime.jobs.submission import repeat_job
+from daskstack.runtime.transport.controller_client import ControllerClient
 from daskstack.runtime.transport.discovery import find_stacks
 
 KINDS = [
@@ -204,6 +206,27 @@ def test_a_start_that_is_interrupted_leaves_no_job(controller):
 
     assert on_loop(interrupt())
     assert [(one.OP, one.id) for one in controller.heard[1:]] == [("cancel-job", "job-1")]
+
+
+def test_a_ctrl_c_that_python_loses_still_ends_a_conversation(controller, monkeypatch):
+    monkeypatch.setattr(loops, "_CANCEL_AGAIN_SECONDS", 0.01)
+    controller.turns = [[JobReport(RUNNING), until_hung_up]]
+
+    async def interrupt():
+        async def talk(channel):
+            await channel.send(GetStatus())
+            await channel.receive(JobReport)
+            conversation.cancel()
+            # As `wait_for` does before Python 3.12, when a message comes at the same time.
+            with contextlib.suppress(asyncio.CancelledError):
+                await channel.receive()
+            await channel.receive()
+
+        conversation = asyncio.create_task(ControllerClient(*find_stacks("dev")).converse(talk))
+        await asyncio.wait([conversation])
+        return conversation.cancelled()
+
+    assert on_loop(interrupt())
 
 
 def test_a_tail_of_a_jobs_log_is_followed_from_where_it_ended(controller, cli):
