@@ -11,6 +11,7 @@ from distributed import Event
 
 import daskstack
 from tests.support import tasks
+from tests.support.cluster import epoch
 from tests.support.sharing import check_that_a_borrowed_worker_comes_back
 from tests.support.tasks import scale_and_wait
 from tests.support.waiting import until, until_equal
@@ -211,6 +212,7 @@ def test_an_out_of_memory_kill_is_reported_with_the_limit(stack):
         pytest.raises(daskstack.OutOfMemoryError, match="limit is 300.00 MiB"),
     ):
         client.submit(lambda: len(b"x" * 2**30)).result()
+    assert "small: `cpu` ran out of memory at 300Mi" in stack.cli("usage", "dev").stdout
 
 
 def test_workers_rejoin_a_new_scheduler_without_a_restart(stack, cluster, module_namespace, kubectl):
@@ -228,7 +230,9 @@ def test_workers_rejoin_a_new_scheduler_without_a_restart(stack, cluster, module
         )
 
 
-def test_an_api_outage_and_a_killed_controller_only_delay_scaling(stack, testbed, kubectl):
+def test_an_api_outage_and_a_killed_controller_only_delay_scaling(
+    stack, testbed, kubectl, cluster, module_namespace
+):
     with stack.connect("outage") as client:
         assert client.submit(tasks.group).result() == "cpu"
         testbed.stop_api_server()
@@ -240,6 +244,12 @@ def test_an_api_outage_and_a_killed_controller_only_delay_scaling(stack, testbed
         assert needs_scaling.result() == "highmem"
         kubectl("delete", "pod", "-l", "daskstack/role=controller", "--force")
         scale_and_wait(client, 2)
+        # Nor do they cost any usage, or count any twice.
+        workers = cluster.get(module_namespace, "pods", "daskstack/model=outage,daskstack/role=worker")
+        starts = [epoch(pod["status"]["startTime"]) for pod in workers.values()]
+        before, rows = time.time(), json.loads(stack.cli("usage", "dev", "--json").stdout)["rows"]
+        (counted,) = (row["worker_hours"] * 3600 for row in rows if row["model"] == "outage")
+        assert sum(before - one for one in starts) < counted < sum(time.time() - one for one in starts)
 
 
 def test_a_new_worker_image_waits_for_the_job_and_loses_no_value(stack, cluster, pods):

@@ -4,9 +4,15 @@ import json
 import os
 import subprocess
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 _VARIABLES = ("DASKSTACK_TEST_KUBECONFIG", "DASKSTACK_TEST_IMAGE", "DASKSTACK_TEST_IMAGE_V2")
+
+
+def epoch(stamp):
+    """Kubernetes' time as seconds since the epoch."""
+    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
 
 
 @dataclass(frozen=True)

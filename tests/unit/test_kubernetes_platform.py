@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from daskstack.controller.kubernetes import pod_status
 from daskstack.controller.kubernetes.api import ApiError
 from daskstack.controller.kubernetes.platform import KubernetesPlatform
 from daskstack.protocol.constants import DECLARATION_ANNOTATION, UNIT_LABEL
-from daskstack.protocol.units import EVICTED, Declaration, Shape
+from daskstack.protocol.units import EVICTED, Declaration, Price, Shape
 
 EVICTION = {"phase": "Failed", "reason": "Evicted", "message": "The node was low on resource: memory."}
 
@@ -159,5 +160,33 @@ def test_an_event_costs_one_pods_work_and_one_that_changes_nothing_is_not_passed
         for number in [*range(100), *range(100)]:
             cluster.put("pods", pod(str(number)))
         assert (len(explained), len(changes), len(cluster.unit.instances)) == (200, 100, 100)
+
+    run(scenario)
+
+
+def test_a_pod_has_the_size_and_the_present_price_of_its_own_replica_set(run):
+    def replica_set(name, gpus, usd):
+        declared = replace(Declaration.of_group("model", Shape("cpu", gpus=gpus)), price=Price(usd))
+        annotations = {DECLARATION_ANNOTATION: declared.to_json()}
+        metadata = {"name": name, "labels": {UNIT_LABEL: "cpu"}, "annotations": annotations}
+        return deployment(1) | {"metadata": metadata}
+
+    async def scenario(cluster):
+        def lives():
+            taken = cluster.platform.lives.take()
+            return {one.instance: (one.size.gpus, one.hourly_usd, bool(one.span.ended)) for one in taken}
+
+        cluster.put("replicasets", replica_set("old", 1, 2))
+        for name in ("old", "new"):
+            made = pod(name, phase="Running", startTime="2020-01-01T00:00:00Z")
+            made["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": name}]
+            cluster.put("pods", made)
+        cluster.put("replicasets", replica_set("new", 4, 8))
+        assert lives() == {"old": (1, 2, False), "new": (4, 8, False)}
+        cluster.put("replicasets", replica_set("new", 4, 9))
+        cluster.put("replicasets", replica_set("old", 1, 2), "DELETED")
+        cluster.put("pods", {"metadata": {"name": "old"}}, "DELETED")
+        assert lives() == {"old": (1, 2, True), "new": (4, 9, False)}
+        assert lives().keys() == {"new"}
 
     run(scenario)
