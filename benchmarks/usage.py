@@ -57,12 +57,12 @@ def main() -> int:
     error = counted / sum(lives) - 1
     print(
         f"{len(lives)} pods, of {statistics.median(lives):g} s at the median, lived {sum(lives):g} s; "
-        f"usage has {counted:.1f} s; error {error:+.2%}, goal within {MOST_ERROR:.0%}: "
+        f"usage has {counted:.2f} s; error {error:+.2%}, goal within {MOST_ERROR:.0%}: "
         f"{'met' if abs(error) <= MOST_ERROR else 'MISSED'}\n"
         f"the job's tasks slept for {WAVES * WORKERS * TASK_SECONDS} s; usage gives it {busy:.1f} s",
         flush=True,
     )
-    return abs(error) > MOST_ERROR
+    return int(abs(error) > MOST_ERROR)
 
 
 @contextlib.contextmanager

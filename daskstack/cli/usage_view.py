@@ -127,6 +127,8 @@ def _in_hours(seconds: float) -> float:
 def _hours(seconds: float) -> str:
     """With more places for little time, so that a first small job does not read as nothing."""
     hours = seconds / HOUR
+    if 0 < hours < 0.0001:
+        return "<0.0001"
     return f"{hours:,.{2 if hours >= 0.1 else 4}f}" if seconds else "0"
 
 

@@ -53,6 +53,7 @@ def test_usage_adds_up_by_job_and_user_and_outlives_the_controller_and_the_model
             until(lambda: has_ended(controller), "the controller to end")
             client.submit(time.sleep, 1).result()
             alive = time.time()
+            client.cluster.scale(0)
             worker.terminate()
             until_equal(client.nthreads, {})
             dead = time.time()
@@ -62,7 +63,7 @@ def test_usage_adds_up_by_job_and_user_and_outlives_the_controller_and_the_model
         assert counter() >= counted
     log = "".join(one.read_text() for one in workspace.root.glob(".daskstack/local/dev/logs/*ranker*/*.log"))
     assert f"{me} has connected" in log
-    assert "plain.py of ann (job daily-" in log
+    assert "plain.py of ann (job job-" in log
 
     workspace.up({"groups": groups, "models": {"other": {}}})
     views = {by: usage(by) for by in ("model", "job", "user")}

@@ -1,5 +1,6 @@
 """The meter and the views against the instances' own times, through restarts and the ageing of records."""
 
+import gzip
 import json
 import random
 from collections import Counter
@@ -8,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from daskstack.controller.store import LARGEST_ITEM
 from daskstack.controller.usage import meter as meter_module
 from daskstack.controller.usage.days import Day
-from daskstack.controller.usage.desk import report
+from daskstack.controller.usage.desk import DAYS_A_PAGE, report
 from daskstack.controller.usage.job_pods import JobPods
-from daskstack.controller.usage.lives import SCHEDULERS, Life, Span
+from daskstack.controller.usage.lives import JOB_PODS, SCHEDULERS, Life, Span
 from daskstack.controller.usage.meter import Meter
 from daskstack.protocol.identity import Identity
 from daskstack.protocol.job_records import Attempt, JobRecord, JobSpec
@@ -220,3 +222,26 @@ def test_advice_is_for_a_groups_present_size_and_looks_beyond_the_period_shown()
     meter.count([life("x", HOUR, 2 * HOUR, smaller, ran_out_at=MIDNIGHT + 5000)], MIDNIGHT + 2 * HOUR)
     assert advice(smaller) == [("`cpu` ran out of memory at 40Gi", "80Gi")]
     assert advice(CPU) == []
+
+
+def test_a_page_of_the_fullest_days_fits_the_store_and_loses_no_time():
+    rng, days = random.Random(0), {}
+    meter = Meter(days, MIDNIGHT)
+    jobs = [Identity(f"job-{rng.getrandbits(40):x}", f"user-{n % 30}", "backtest.py") for n in range(2500)]
+    spans = [Span(MIDNIGHT + 30 * n, MIDNIGHT + 30 * n + rng.uniform(1, 30)) for n in range(len(jobs))]
+    pods = [
+        Life(f"{who.job}/0", "m", Size(JOB_PODS, gpus=1), span, job=who)
+        for who, span in zip(jobs, spans, strict=True)
+    ]
+    workers = [life(f"m-cpu-worker-5f6d7c8b9-{rng.getrandbits(20):x}", 0) for _ in range(2000)]
+    meter.count(workers, MIDNIGHT + HOUR)
+    meter.count(pods, MIDNIGHT + DAY - 1)
+    for who in jobs[::500]:
+        charges = (
+            Charge(MIDNIGHT, CPU, one, rng.random(), rng.getrandbits(34)) for one in rng.sample(jobs, 999)
+        )
+        tell(meter, DAY - 1, *charges, source=who.job)
+    (day,) = days.values()
+    assert DAYS_A_PAGE * len(gzip.compress(json.dumps(to_data(day)).encode(), 3)) < LARGEST_ITEM
+    gpu_seconds = sum(row.amount.gpu_seconds for row in ask(days, DAY - 1, "job").rows)
+    assert gpu_seconds == pytest.approx(sum(span.ended - span.began for span in spans))

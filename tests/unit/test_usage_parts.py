@@ -158,10 +158,12 @@ def test_a_pods_span_is_from_its_own_times():
     assert span(running, last=ended) == span(ended) == Span(1, None, 9)
     assert span(ended, "Failed") == span(ended, exists=False) == Span(1, 9, 9)
     assert span(running, exists=False) == Span(1, 59)
-    assert span({}, "Failed", conditions=[{"type": "Ready", "lastTransitionTime": at(4)}]) == Span(1, 4)
+    refused = [{"type": "Ready", "lastTransitionTime": at(4)}]
     lost = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
     deleted = {"deletionTimestamp": at(50), "deletionGracePeriodSeconds": 30}
-    assert span(running, conditions=lost, metadata=deleted) == Span(1, 20)
+    for exists in (True, False):
+        assert span({}, "Failed", exists, conditions=refused) == Span(1, 4)
+        assert span(running, exists=exists, conditions=lost, metadata=deleted) == Span(1, 20)
 
 
 @given(st.text(min_size=1), st.text(), st.text())

@@ -113,16 +113,15 @@ def read_span(pod: Object, exists: bool, now: float) -> Span | None:
     status, main = pod.get("status", {}), _main_container(pod)
     if (began := _epoch(status.get("startTime"))) is None:
         return None
-    ended = None
-    if not exists or status.get("phase") in ("Succeeded", "Failed"):
-        states = (one.get("state", {}) for one in status.get("containerStatuses", []))
-        ends = [_epoch(one.get("terminated", {}).get("finishedAt")) for one in states]
+    states = (one.get("state", {}) for one in status.get("containerStatuses", []))
+    ends = [_epoch(one.get("terminated", {}).get("finishedAt")) for one in states]
+    is_over, ended = status.get("phase") in ("Succeeded", "Failed"), None if exists else now
+    if (is_over or not exists) and ends and None not in ends:
+        ended = max(filter(None, ends))
+    elif is_over:
+        # Such a pod may stay listed for days, so the time at which it is seen or deleted says nothing.
         changes = (_epoch(one.get("lastTransitionTime")) for one in _conditions(pod).values())
-        if ends and None not in ends:
-            ended = max(filter(None, ends))
-        else:
-            # A pod that failed before its containers ran stays listed, and must not count until it is seen.
-            ended = max(filter(None, changes), default=began) if exists else now
+        ended = max(filter(None, changes), default=began)
     elif is_stranded(pod):
         deleted = _epoch(pod["metadata"]["deletionTimestamp"]) or now
         ended = deleted - pod["metadata"].get("deletionGracePeriodSeconds", 0)

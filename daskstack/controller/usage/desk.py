@@ -30,7 +30,7 @@ from daskstack.protocol.usage import DAY, HOUR, Size, Tally
 from daskstack.protocol.usage_report import HOURLY_DAYS, KEPT_DAYS, GetUsage, GroupUsage, UsageReport
 
 SHELF = "usage"
-DAYS_A_PAGE = 8
+DAYS_A_PAGE = 5
 SAVE_SECONDS, _TIDY_SECONDS = 10, 300
 # A count that took t is followed by a rest of this many t.
 _REST_FACTOR = 200
@@ -96,7 +96,7 @@ class UsageDesk(Desk):
         for since, model, who in sorted(connected, key=lambda one: -one[0]):
             spec = JobSpec(model, who.script, name=who.script, user=who.user, cores=0, memory=0)
             records[who.job] = JobRecord(who.job, spec, since, "running", "client")
-        # The id of a job that is called "client" begins in the same way.
+        # The id of a schedule's run may begin in the same way.
         for record in self._jobs.records() if records else ():
             records.pop(record.id, None)
         return list(records.values())

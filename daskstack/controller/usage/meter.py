@@ -16,6 +16,7 @@ from daskstack.protocol.usage_report import HOURLY_DAYS, KEPT_DAYS
 REMEMBERED_SECONDS = 600
 # Each is a job's use of a group in one hour, or on one day. Past the first, old days are merged by user.
 MOST_SHARES, MOST_SHARES_A_DAY = 30_000, 4000
+MOST_JOBS_A_DAY = 1500
 _MOST_CELLS_A_DAY = 5000
 # Schedulers run users' code, and may report anything.
 _LARGEST = 2**60
@@ -124,7 +125,9 @@ class Meter:
             priced_seconds=cell.priced_seconds + priced,
             usd=max(cell.usd + priced * (price or 0) / HOUR, 0),
         )
-        if owner and day.takes_charges:
+        if owner:
+            is_full = owner.job not in day.jobs and len(day.jobs) >= MOST_JOBS_A_DAY
+            owner = Identity.other_jobs(owner.user) if is_full or day.is_folded else owner
             before = cell.shares.get(key := f"{owner.job} -") or Share(owner.job, 0)
             cell.shares[key] = replace(before, seconds=max(before.seconds + seconds, 0))
             day.jobs[owner.job] = owner
