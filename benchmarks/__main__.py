@@ -28,6 +28,7 @@ ON_THE_TEST_CLUSTER = (
     "operator",
     "cold_bed",
     "sharing_bed",
+    "usage",
     "fleet",
     "controller_scale",
     "deploy",

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import spread, timed
+from benchmarks.made_up_usage import store_usage
 from daskstack.controller.jobs import book
 from daskstack.controller.journal import Journal
 from daskstack.controller.local.file_store import FileStore
@@ -28,7 +29,7 @@ RECORDS = 5000
 MODELS = [f"model-{index}" for index in range(60)]
 MOST_SECONDS = 2
 RUNS = 7
-COMMANDS = ["jobs dev", "jobs dev --json"]
+COMMANDS = ["jobs dev", "jobs dev --json", "usage dev", "usage dev --since 90d --by job --json"]
 
 
 def made_up_jobs(now: float) -> list[JobRecord]:
@@ -74,8 +75,10 @@ def made_up_jobs(now: float) -> list[JobRecord]:
 
 async def fill(store: Store) -> None:
     entries = Journal(store, book.SHELF, book.Entry, book.PER_PAGE)
-    entries.update({job.id: book.Entry(job) for job in made_up_jobs(time.time())})
+    jobs = made_up_jobs(time.time())
+    entries.update({job.id: book.Entry(job) for job in jobs})
     await entries.save()
+    await store_usage(store, jobs, time.time())
 
 
 def with_records(stack: Any) -> None:
