@@ -19,7 +19,7 @@ from daskstack.plan.kubernetes.kinds import POD
 from daskstack.protocol.channel import split_address
 from daskstack.protocol.outputs import Outputs
 from daskstack.runtime.calls import Model
-from daskstack.runtime.transport import controller_client
+from daskstack.runtime.transport import controller_line
 from daskstack.runtime.transport.controller_client import ControllerClient
 from daskstack.runtime.transport.kube_api import KubeApi
 
@@ -92,7 +92,7 @@ def run(tmp_path, monkeypatch):
     """Runs a scenario, which is given the cluster and its stack's outputs."""
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("DASKSTACK_TUNNEL", "always")
-    monkeypatch.setattr(controller_client, "_POD_RESTART_SECONDS", 0)
+    monkeypatch.setattr(controller_line, "_POD_RESTART_SECONDS", 0)
 
     async def serve(scenario, form):
         cluster, (socket,) = Cluster(tmp_path), netutil.bind_sockets(0, "127.0.0.1")
