@@ -19,10 +19,9 @@ from daskstack.runtime.jobs.client import clients_of, locate
 from daskstack.runtime.transport.controller_client import ask_status
 from daskstack.runtime.transport.discovery import choose_stack, find_stacks, named_stacks, unknown_model
 
-_TAIL = 100
-
 
 def logs(
+    context: typer.Context,
     env: Env,
     model: Annotated[
         str | None, typer.Argument(metavar="[MODEL]", help="By default, the controller.")
@@ -34,21 +33,17 @@ def logs(
     since: Since = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on, also with new workers.")] = False,
     tail: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=LARGEST_COUNT, help=f"Earlier lines of each: {_TAIL}, or all with --since or --job."
-        ),
-    ] = None,
+        int, typer.Option(min=0, max=LARGEST_COUNT, help="Earlier lines of each. With --since or --job, all.")
+    ] = 100,
     timestamps: Annotated[bool, typer.Option("--timestamps", "-t", help="Show each line's time.")] = False,
     stack: StackName = None,
 ) -> None:
     """Show a job's log, or those of a model's scheduler and workers, in order of time. Wakes none."""
     if job is not None and group is not None:
         raise typer.BadParameter("a job's log has no groups. Keep one of the two.", param_hint="'--group'")
-    is_whole = since is not None or job is not None
-    query = LogQuery(
-        model, group, _TAIL if tail is None and not is_whole else tail, follow, read_since(since)
-    )
+    is_tail_given = getattr(context.get_parameter_source("tail"), "name", "") != "DEFAULT"
+    is_whole = (since is not None or job is not None) and not is_tail_given
+    query = LogQuery(model, group, None if is_whole else tail, follow, read_since(since))
     shown = 0
 
     def show(line: Line) -> None:
