@@ -20,6 +20,7 @@ ON_THIS_MACHINE = (
     "scale",
     "cold",
     "sharing",
+    "records",
 )
 ON_THE_TEST_CLUSTER = (
     "start",

@@ -14,7 +14,7 @@ from kr8s.objects import new_class
 from benchmarks.floor import SCHEDULER, placement, size
 from benchmarks.harness import environment_with
 from benchmarks.sides import LANES, Side
-from daskstack.spec.quantities import parse_bytes
+from daskstack.protocol.quantities import parse_bytes
 from tests.testbed.images import client_pins
 
 REQUIREMENT = "dask-kubernetes==2026.3.0"

@@ -57,7 +57,7 @@ def scale(
 
 
 def _seconds(duration: str) -> float:
-    from daskstack.spec.quantities import parse_seconds
+    from daskstack.protocol.quantities import parse_seconds
 
     if (seconds := parse_seconds(duration)) == float("inf"):
         raise ValueError("it needs an end. To keep workers for good, set the group's min in the stack file.")

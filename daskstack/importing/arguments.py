@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from daskstack.importing.draft import Draft, number
 from daskstack.importing.pod_fields import VARIABLE_REFERENCE, is_same
 from daskstack.importing.source import Value
+from daskstack.protocol.quantities import parse_bytes
 from daskstack.spec import CudaSpec
-from daskstack.spec.quantities import parse_bytes
 
 # How processes find and name each other. daskstack does that its own way, and nothing is lost.
 _WIRING = ("--name", "--host", "--port", "--dashboard", "--no-dashboard", "--dashboard-address", "--no-nanny")

@@ -9,8 +9,8 @@ from pydantic.alias_generators import to_snake
 
 from daskstack.importing.draft import Draft, number
 from daskstack.importing.source import Value, is_false
+from daskstack.protocol.quantities import parse_bytes, parse_cores
 from daskstack.spec.pod_template import DISK_RESOURCE
-from daskstack.spec.quantities import parse_bytes, parse_cores
 from daskstack.spec.values import as_data
 
 VARIABLE_REFERENCE = re.compile(r"\$\(\w+\)")

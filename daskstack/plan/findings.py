@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from daskstack.errors import Problem, SpecError
 from daskstack.plan.gke.nodes import Size
-from daskstack.spec.quantities import GIB, MIB
+from daskstack.protocol.quantities import GIB, MIB
 from daskstack.spec.yaml_reader import KeyPath
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+from daskstack.protocol.quantities import MIB
 from daskstack.spec.base import Conflict, Section
-from daskstack.spec.quantities import MIB
 from daskstack.spec.values import as_text, number_or_size
 
 

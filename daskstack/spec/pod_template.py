@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 from daskstack.errors import SpecError
-from daskstack.spec.quantities import parse_disk
+from daskstack.protocol.quantities import parse_disk
 from daskstack.spec.values import as_data, as_text
 from daskstack.spec.yaml_reader import read_document
 

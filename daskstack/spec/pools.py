@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from daskstack.protocol.quantities import GIB, parse_bytes, parse_cores
 from daskstack.spec.base import Conflict, Section
 from daskstack.spec.gke import Dollars, Zone
 from daskstack.spec.pod_settings import Toleration
-from daskstack.spec.quantities import GIB, parse_bytes, parse_cores
 from daskstack.spec.values import Cores, Count, LabelKey, LabelValue, Memory, PositiveCount, matching
 
 # The on-demand pool that every GKE stack has, for schedulers and the controller.

@@ -11,9 +11,9 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator
 from daskstack.errors import suggest
 from daskstack.protocol.cron import parse_cron
 from daskstack.protocol.job_records import MOST_RETRIES
+from daskstack.protocol.quantities import GIB
 from daskstack.protocol.schedules import UTC
 from daskstack.spec.base import Conflict, Section
-from daskstack.spec.quantities import GIB
 from daskstack.spec.values import Cores, Count, FiniteSeconds, Memory, Name, Seconds, Text, as_text
 from daskstack.spec.yaml_reader import KeyPath, Unquoted
 

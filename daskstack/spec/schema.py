@@ -6,9 +6,9 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from daskstack.protocol.quantities import format_bytes
 from daskstack.spec.descriptions import describe
 from daskstack.spec.loading import SCRATCH_PREFIX
-from daskstack.spec.quantities import format_bytes
 from daskstack.spec.stack import StackSpec
 
 # An editor types what has no quotes, while daskstack keeps it as text.

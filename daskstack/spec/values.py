@@ -7,7 +7,7 @@ from typing import Annotated, Any, Protocol, TypeGuard
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from daskstack.spec.quantities import parse_bytes, parse_cores, parse_disk, parse_memory, parse_seconds
+from daskstack.protocol.quantities import parse_bytes, parse_cores, parse_disk, parse_memory, parse_seconds
 from daskstack.spec.yaml_reader import Unquoted
 
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ValidationError, model_validator
 
 from daskstack.errors import SpecError
+from daskstack.protocol.quantities import GIB, MIB
 from daskstack.spec.base import Conflict, Section, within
 from daskstack.spec.buckets import Buckets
 from daskstack.spec.cuda import CudaSpec
 from daskstack.spec.gke import AccountEmail
 from daskstack.spec.pod_settings import PodSettings
 from daskstack.spec.pod_template import Template
-from daskstack.spec.quantities import GIB, MIB
 from daskstack.spec.values import (
     Amount,
     Cores,

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from daskstack.plan.gke import catalog
 from daskstack.plan.gke.allocatable import allocatable_disk, allocatable_memory, allocatable_millicores
-from daskstack.spec.quantities import GIB
+from daskstack.protocol.quantities import GIB
 
 # Real nodes, as (vCPUs, nominal GiB, allocatable millicores, allocatable GiB). The first is the example in
 # Google's "Plan node sizes", and the rest are from 2i2c-org/infrastructure.

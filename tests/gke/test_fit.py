@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from daskstack.plan.gke.pool_checks import check_pool
-from daskstack.spec.quantities import GIB
+from daskstack.protocol.quantities import GIB
 from tests.gke.stacks import plan_of, refusal_of, stack, warnings_of, worker_of
 
 T4 = {"type": "nvidia-tesla-t4"}

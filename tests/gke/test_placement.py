@@ -14,8 +14,8 @@ from daskstack.plan.gke.names import cluster_name, node_account_id, pool_stem
 from daskstack.plan.kubernetes.manifests import Manifests
 from daskstack.plan.kubernetes.pod_spec import Mounts
 from daskstack.plan.review import review
+from daskstack.protocol.quantities import GIB, parse_bytes, parse_cores
 from daskstack.spec import GkeSpec
-from daskstack.spec.quantities import GIB, parse_bytes, parse_cores
 from tests.gke.stacks import GKE, plan_of, stack
 from tests.support.gcp import nodes_of
 

@@ -7,9 +7,9 @@ from daskstack.plan import StackPlan
 from daskstack.plan.kubernetes.job import job_manifest
 from daskstack.plan.kubernetes.objects import render
 from daskstack.plan.review import review
+from daskstack.protocol.quantities import GIB
 from daskstack.protocol.units import Declaration
 from daskstack.spec import StackSpec
-from daskstack.spec.quantities import GIB
 from daskstack.spec.stack import MAX_GROUPS
 
 UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"

@@ -14,8 +14,8 @@ from daskstack.cli.importing import import_stack
 from daskstack.errors import DaskStackError, SpecError
 from daskstack.importing import convert
 from daskstack.plan import StackPlan
+from daskstack.protocol.quantities import GIB
 from daskstack.spec import SecretRef, Toleration, Volume
-from daskstack.spec.quantities import GIB
 from tests.unit.stack_files import assert_faults, in_empty_folder, load, mutations  # noqa: F401
 
 HELM = """\

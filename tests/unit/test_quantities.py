@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskstack.spec.quantities import (
+from daskstack.protocol.quantities import (
     GIB,
     format_bytes,
     format_cores,

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from daskstack.protocol.quantities import GIB
 from daskstack.spec import SecretRef, StackSpec
-from daskstack.spec.quantities import GIB
 from tests.unit.stack_files import REALISTIC, in_empty_folder, load  # noqa: F401
 
 SAVED_AS = {

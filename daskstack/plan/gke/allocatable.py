@@ -2,7 +2,7 @@
 
 import math
 
-from daskstack.spec.quantities import GIB, MIB
+from daskstack.protocol.quantities import GIB, MIB
 
 # The kernel has been seen to report 97 to 98.4% of a machine's nominal memory.
 _SEEN_BY_KERNEL = 0.965

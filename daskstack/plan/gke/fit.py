@@ -13,8 +13,8 @@ from daskstack.plan.gke.nodes import Node, Size, node_in, node_of
 from daskstack.plan.gke.pools import PoolPlan
 from daskstack.plan.kubernetes.placement import ARCH_LABEL, GKE_POOL_LABEL
 from daskstack.plan.units import GroupPlan, StackPlan, UnitPlan
+from daskstack.protocol.quantities import GIB, MIB, format_bytes
 from daskstack.spec import GpuSpec, GroupSpec, ModelSpec, PoolSpec
-from daskstack.spec.quantities import GIB, MIB, format_bytes
 from daskstack.spec.yaml_reader import KeyPath
 
 _MOST_STRANDED = 1 / 3

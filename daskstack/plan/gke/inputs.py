@@ -8,8 +8,8 @@ from daskstack.plan.gke.names import cost_label
 from daskstack.plan.gke.nodes import Node
 from daskstack.plan.gke.pools import PoolPlan
 from daskstack.plan.kubernetes.pod_spec import without_empty
+from daskstack.protocol.quantities import GIB
 from daskstack.spec import GkeSpec, GpuSpec, MaintenanceSpec
-from daskstack.spec.quantities import GIB
 
 # IAM decides what nodes may do. A narrower scope would also stop the GPU driver's download.
 OAUTH_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

@@ -11,8 +11,8 @@ from daskstack.plan.gke.allocatable import (
     system_pods,
 )
 from daskstack.plan.gke.catalog import Machine
+from daskstack.protocol.quantities import MIB
 from daskstack.spec import GroupSpec, PoolSpec, StackSpec
-from daskstack.spec.quantities import MIB
 
 # Of the 110 that a GKE node takes; the rest are GKE's own.
 _MOST_PODS = 96

@@ -10,9 +10,9 @@ from daskstack.plan.gke import catalog
 from daskstack.plan.gke.catalog import Gpu, Machine
 from daskstack.plan.gke.nodes import Node
 from daskstack.plan.gke.pools import PoolPlan
+from daskstack.protocol.quantities import GIB
 from daskstack.spec.gke import zone_conflicts
 from daskstack.spec.pools import SYSTEM_POOL
-from daskstack.spec.quantities import GIB
 
 _OVERRULE = "If the catalog is out of date, set overrule_catalog: true on the pool."
 

@@ -8,8 +8,8 @@ from daskstack.plan.kubernetes.manifests import NO_WAIT, Manifests
 from daskstack.plan.kubernetes.pod_spec import Manifest
 from daskstack.plan.kubernetes.rooms import RoomPlan
 from daskstack.protocol import constants
+from daskstack.protocol.quantities import format_bytes, format_cores
 from daskstack.protocol.units import UnitKind
-from daskstack.spec.quantities import format_bytes, format_cores
 
 DEFAULT_IMAGE = "registry.k8s.io/pause:3.10"
 # Below the 0 of ordinary pods. The cluster autoscaler adds no node for a pod below -10.

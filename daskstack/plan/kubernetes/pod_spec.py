@@ -10,10 +10,10 @@ from daskstack.plan.kubernetes.template_overlay import mount_paths_of
 from daskstack.plan.units import GroupPlan, UnitPlan
 from daskstack.protocol import constants
 from daskstack.protocol.job_manifest import CODE_FOLDER, GPU_RESOURCE, literal
+from daskstack.protocol.quantities import format_bytes, format_cores
 from daskstack.protocol.units import UnitKind
 from daskstack.spec import KubernetesSpec, SecretRef, Toleration, Volume
 from daskstack.spec.pod_template import DISK_RESOURCE
-from daskstack.spec.quantities import format_bytes, format_cores
 
 Manifest = dict[str, Any]
 

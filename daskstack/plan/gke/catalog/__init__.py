@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 from importlib import resources
 
-from daskstack.spec.quantities import GIB, MIB
+from daskstack.protocol.quantities import GIB, MIB
 
 PRICE_DATE = "2026-07-30"
 PRICE_REGION = "us-central1"
