@@ -1,4 +1,4 @@
-"""Starts a worker or a scheduler with the node's driver in reach, and says so if it cannot see a GPU."""
+"""Starts a worker, a scheduler or a job with the node's driver in reach, and says so if it sees no GPU."""
 
 import ctypes
 import os
@@ -17,6 +17,7 @@ def main(*command: str) -> None:
         os.environ[variable] = ":".join(dict.fromkeys([*entries, f"{_DRIVER}/{folder}"]))
     if fault := find_fault():
         role = "scheduler" if command[:2] == ("dask", "scheduler") else "worker"
+        role = "job" if command[2:3] == ("job",) else role
         message = f"This {role} was given a GPU and cannot see one: {fault}"
         # dask-cuda starts a process for each GPU that it finds, and would end with a traceback.
         if command[:2] == ("dask", "cuda") and "CUDA_VISIBLE_DEVICES" not in os.environ:
