@@ -1,5 +1,6 @@
 """A schedule as it is deployed, and the checks of it that need the rest of the stack."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -110,9 +111,7 @@ def _clock_changes(cron: Calendar, timezone: str, today: date) -> Iterator[str]:
         first, last = (datetime.combine(day + timedelta(shift), time(12), zone) for shift in (-1, 1))
         if first.utcoffset() == last.utcoffset() or not cron.has_day(day):
             continue
-        for hour, minute in (
-            (hour, minute) for hour in sorted(cron.hours) for minute in sorted(cron.minutes)
-        ):
+        for hour, minute in sorted(itertools.product(cron.hours, cron.minutes)):
             due = datetime.combine(day, time(hour, minute), zone)
             if shift := due.replace(fold=1).timestamp() - due.timestamp():
                 yield f"{'runs twice' if shift > 0 else 'does not run'} at {due:%H:%M on %Y-%m-%d}"

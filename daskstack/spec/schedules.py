@@ -4,6 +4,7 @@ import functools
 import re
 import zoneinfo
 from collections.abc import Collection, Iterator
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
@@ -14,7 +15,17 @@ from daskstack.protocol.job_records import MOST_RETRIES
 from daskstack.protocol.quantities import GIB
 from daskstack.protocol.schedules import UTC
 from daskstack.spec.base import Conflict, Section
-from daskstack.spec.values import Cores, Count, FiniteSeconds, Memory, Name, Seconds, Text, as_text
+from daskstack.spec.values import (
+    Cores,
+    Count,
+    FiniteSeconds,
+    Memory,
+    Name,
+    Seconds,
+    Text,
+    as_text,
+    is_deferred,
+)
 from daskstack.spec.yaml_reader import KeyPath, Unquoted
 
 # Kubernetes looks at a CronJob about this often, and would miss a run whose deadline is shorter.
@@ -49,7 +60,7 @@ def _timezone(value: object) -> str:
 
 
 def _path(value: object) -> str:
-    path = as_text(value)
+    path = as_text(value.as_posix() if isinstance(value, PurePath) else value)
     if not path.strip() or not path.isprintable():
         raise ValueError(f"{path!r:.60} is not a path. Give one from the project's folder, like jobs/run.py.")
     return path
@@ -62,6 +73,8 @@ def _arguments(value: object) -> object:
 
 
 def _argument(value: object) -> str:
+    if is_deferred(value):
+        raise ValueError("an argument cannot be a Pulumi output. Pass it as a variable, in the model's env.")
     argument = as_text(value)
     if isinstance(value, Unquoted) and (flag := re.match(r"(--?[A-Za-z][-\w]*)\s", argument)):
         raise ValueError(
@@ -74,9 +87,9 @@ def _argument(value: object) -> str:
 def _code(value: object) -> bool | list[str]:
     if isinstance(typed := value.typed() if isinstance(value, Unquoted) else value, bool):
         return typed
-    if not isinstance(value, str | list | tuple):
+    if not isinstance(value, str | PurePath | list | tuple):
         raise ValueError("expected true, false, or a list of paths, like [src/ranker].")
-    return [_path(one) for one in ([value] if isinstance(value, str) else value)] or False
+    return [_path(one) for one in (value if isinstance(value, list | tuple) else [value])] or False
 
 
 def _retries(retries: int) -> int:

@@ -31,7 +31,9 @@ def test_schedules_are_deployed_as_rendered_and_share_their_files():
             "env": {"KEY": pulumi.Output.secret("hush")},
         }
         ModelCluster("later", settings, stack=made)
-        ScheduledJob("three", NIGHTLY | {"model": "later"}, stack=made)
+        ScheduledJob("three", NIGHTLY | {"model": "later", "script": Path("report.py")}, stack=made)
+        with pytest.raises(SpecError, match="args.0: an argument cannot be a Pulumi output"):
+            ScheduledJob("four", NIGHTLY | {"args": [settings["image"]]}, stack=made)
 
     recording = record(program)
     asked = {name: inputs for token, name, inputs, _ in recording.asked if token.startswith("kubernetes:")}
