@@ -110,6 +110,14 @@ def stack(module_workspace, cluster, module_namespace):
     groups = {"cpu": {"memory": "1Gi"}, "gpu": {"pool": "gpu", "gpus": 1, "memory": "1Gi"}}
     file = cluster.stack(module_namespace, groups=groups, models={"model": {}})
     file["kubernetes"]["allow_namespaces"] = [f"{module_namespace}-jobs"]
+    # Its first run waits for the last test, and holds up any other. Nothing else wakes its model.
+    file["models"]["sleeper"] = {"groups": ["cpu"], "scheduler": {"cpu": "50m", "memory": "500Mi"}}
+    timing = {"model": "sleeper", "cron": "* * * * *", "timezone": "Asia/Tokyo"}
+    job = {"script": "jobs/gated.py", "args": [0], "cpu": "50m", "memory": "500Mi"}
+    file["schedules"] = {"often": timing | job}
+    (module_workspace.root / "jobs").mkdir()
+    (module_workspace.root / "jobs/gated.py").write_text(GATED)
+    (module_workspace.root / "jobs/helper.py").write_text("VERSION = 'the first'")
     module_workspace.up(file)
     return module_workspace
 
@@ -267,3 +275,31 @@ def test_a_job_that_ends_without_a_controller_is_recorded_and_its_follower_misse
     assert job.wait(120) == 7
     record = job.record()
     assert (record["state"], record["arguments"], record["log"][-1]) == ("failed", ["7"], "done")
+
+
+def test_a_cron_job_wakes_its_model_and_its_run_outlives_the_schedule(
+    stack, kubectl, cluster, module_namespace
+):
+    def listed():
+        return json.loads(stack.cli("jobs", "dev", "--name", "often", "--json").stdout)
+
+    def mounted():
+        volumes = cluster.get(module_namespace, "pods")[pod]["spec"]["volumes"]
+        return {one["configMap"]["name"] for one in volumes[-1]["projected"]["sources"]}
+
+    (record,) = until(listed, "the schedule's first run", 120)
+    assert (record["schedule"], record["user"]) == ("often", "schedule") and record["next_run"] > record[
+        "created"
+    ]
+    job = daskstack.job("dev", record["id"], outputs=stack.outputs)
+    pod = waiting_pod(job)
+    assert (
+        cluster.get(module_namespace, "deployments")["dev-sleeper-scheduler"]["status"]["readyReplicas"] == 1
+    )
+
+    file = yaml.safe_load((stack.root / "stacks/dev.yaml").read_text())
+    stack.up(file | {"schedules": {}})
+    assert cluster.get(module_namespace, "cronjobs") == {}
+    assert len(mounted() & cluster.get(module_namespace, "configmaps").keys()) == 2
+    kubectl("exec", pod, "--", "touch", "/tmp/go")
+    assert job.wait(120) == 0

@@ -9,6 +9,7 @@ import threading
 from datetime import datetime
 
 import pytest
+import yaml
 
 import daskstack
 from tests.support.dask_config import NO_SAMPLING
@@ -203,3 +204,27 @@ def test_tasks_start_jobs_and_so_do_jobs_under_their_own_user(stack, script):
     assert [
         one["arguments"] for one in as_json(stack, "jobs", "dev", "--name", "child", "--user", "omar")
     ] == [["of a job"]]
+
+
+def test_a_schedule_runs_the_code_of_its_up_by_itself_and_by_hand(stack):
+    """Last, since the others would see its runs. A short interval needs no wait for the minute."""
+    (jobs := stack.root / "jobs").mkdir()
+    (jobs / "report.py").write_text("import sys, figures; print(figures.VERSION, sys.argv[1:])")
+    (figures := stack.root / "figures.py").write_text("VERSION = 'the first'")
+    report = {"model": "model", "script": "jobs/report.py", "args": ["007"]}
+    schedules = {
+        "often": report | {"cron": "@every 1s"},
+        "held": report | {"cron": "@daily", "suspend": True},
+    }
+    stack.up(yaml.safe_load((stack.root / "stacks/dev.yaml").read_text()) | {"schedules": schedules})
+    figures.write_text("VERSION = 'an edit'")
+
+    by_hand = as_json(stack, "job", "start", "dev", "held")
+    timed = until(lambda: as_json(stack, "jobs", "dev", "--name", "often"), "the first run")[-1]
+    for record, schedule, user in ((timed, "often", "schedule"), (by_hand, "held", "mina")):
+        job = daskstack.job("dev", record["id"])
+        assert (job.wait(), job.logs().splitlines()[-1]) == (0, "the first ['007']")
+        assert (job.record()["schedule"], job.record()["user"]) == (schedule, user)
+    listed = as_json(stack, "jobs", "dev", "--schedules")
+    assert [(one["name"], bool(one["next_run"])) for one in listed] == [("often", True), ("held", False)]
+    assert "Did you mean 'held'?" in stack.cli("job", "start", "dev", "hled", check=False).stderr

@@ -65,6 +65,14 @@ def test_a_schedules_next_run_stands_with_it_and_with_its_runs():
     assert plain(jobs_view.schedule_table(listing().schedules, NOW, None))[1].endswith("in 13h  failed")
 
 
+def test_a_time_that_passed_without_a_run_stands_under_its_schedule():
+    late = JobList([], [replace(NIGHTLY, counted_from=NOW - 86400)])
+    listed = Listing.of({"one": late}, JobFilter(), NOW)
+    assert listed.schedule_documents()[0]["missed_run"] == "2026-03-01T01:00:00+00:00"
+    last = plain(jobs_view.schedule_table(listed.schedules, NOW, None))[-1]
+    assert last.strip() == f"missed its run of {jobs_view.moment(NOW - 11 * 3600)}"
+
+
 def test_the_table_says_why_a_job_waits_or_failed():
     jobs = [
         job("job-1", "pending", 48, reason="no node has a GPU"),
