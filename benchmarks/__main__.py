@@ -31,6 +31,7 @@ ON_THE_TEST_CLUSTER = (
     "sharing_bed",
     "usage",
     "fleet",
+    "fan_out",
     "controller_scale",
     "deploy",
     "preview",
