@@ -1,58 +1,42 @@
-"""Backtests Prophet against GluonTS from one driver, which imports neither and may be on any Python.
+"""Backtests a fleet of forecasters, each in its own environment. This driver imports none of them.
 
-The series is the monthly sea surface temperature of the Niño 1+2 region from 1950 to 2010. It is from NOAA's
-National Weather Service, in the public domain, as statsmodels ships it.
+Histories, fitted models and forecasts stay on the workers, as Refs. Only the scores come here.
 """
 
 import contextlib
 
-import pandas as pd
-from statsmodels.datasets import elnino
-
 import daskstack
 
-# For each model in stacks/dev.yaml, the function to call in its environment.
+ENV = "dev"
+# For each forecaster in stacks/dev.yaml, its module.
 FORECASTERS = {
-    "prophet": "forecasters.with_prophet:forecast",
-    "gluonts": "forecasters.with_gluonts:forecast",
+    "prophet": "forecasters.with_prophet",
+    "gluonts": "forecasters.with_gluonts",
+    "normals": "forecasters.with_normals",
+    "autoregression": "forecasters.with_autoregression",
 }
 CUTOFF_YEARS = (2002, 2004, 2006, 2008)
 HORIZON_MONTHS = 24
 COVERAGE = 0.8
 
 
-def load_temperatures() -> pd.Series:
-    by_year = elnino.load_pandas().data.set_index("YEAR")
-    months = pd.date_range(f"{by_year.index[0]:.0f}-01", periods=by_year.size, freq="MS")
-    return pd.Series(by_year.to_numpy().ravel(), months)
-
-
-def score(forecasts: pd.DataFrame, observed: pd.Series) -> dict[str, str]:
-    actual = observed[forecasts.index]
-    covered = actual.between(forecasts["low"], forecasts["high"]).mean()
-    return {
-        "months": str(len(actual)),
-        "mean error": f"{(forecasts['forecast'] - actual).abs().mean():.2f} °C",
-        f"within {COVERAGE:.0%} interval": f"{covered:.0%}",
-    }
-
-
 def main() -> None:
-    observed = load_temperatures()
-    histories = [observed[: str(year)] for year in CUTOFF_YEARS]
-    scores = {}
     with contextlib.ExitStack() as handles:
-        models = {name: handles.enter_context(daskstack.model("dev", name)) for name in FORECASTERS}
-        # Everything is submitted before any result is awaited, so the models wake and work side by side.
-        calls = {
-            name: model.map(FORECASTERS[name], histories, months=HORIZON_MONTHS, coverage=COVERAGE)
-            for name, model in models.items()
-        }
-        for name, model in models.items():
-            forecasts = pd.concat(call.result() for call in calls[name])
-            python = model.submit("platform:python_version").result()
-            scores[name] = {"python": python, **score(forecasts, observed)}
-    print(pd.DataFrame(scores).T.to_string())
+        climate = handles.enter_context(daskstack.model(ENV, "climate"))
+        features = [climate.defer("climate:features", year) for year in CUTOFF_YEARS]
+        # No result is awaited until all is submitted, so the models work side by side.
+        pythons, scores = {}, {}
+        for name, module in FORECASTERS.items():
+            model = handles.enter_context(daskstack.model(ENV, name))
+            pythons[name] = model.submit("platform:python_version")
+            fitted = [model.defer(f"{module}:fit", one, coverage=COVERAGE) for one in features]
+            forecasts = [model.defer(f"{module}:forecast", one, months=HORIZON_MONTHS) for one in fitted]
+            scores[name] = climate.submit("climate:score", forecasts)
+        ranking = sorted(scores, key=lambda name: scores[name].result()["error"])
+        print(f"{'':16}{'python':10}months  mean error  within {COVERAGE:.0%} interval")
+        for name in ranking:
+            row = "{months:6}  {error:7.2f} °C  {covered:19.0%}".format(**scores[name].result())
+            print(f"{name:16}{pythons[name].result():10}{row}")
 
 
 if __name__ == "__main__":

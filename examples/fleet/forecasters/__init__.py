@@ -1,5 +1,6 @@
-"""The code that runs in the models' environments. The driver never imports it.
+"""The code that runs in the forecasters' environments. The driver never imports it.
 
-Each module has `forecast(history, months, coverage)`. It takes a monthly series, and returns a frame of the
-following months with the columns `forecast`, `low` and `high`. The last two bound the interval.
+Each module has `fit(features, coverage)`, which takes a frame of `climate.features` and returns any object.
+`forecast(fitted, months)` makes of that a frame of the following months, with the columns `forecast`, `low`
+and `high`. The last two bound the interval.
 """
