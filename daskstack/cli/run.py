@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 
 from daskstack.cli import INTERRUPTED
 from daskstack.cli.terminal import Env, Model, StackName, print_json, progress, read_flag, tell
-from daskstack.errors import ConnectError, StackNotUpError
+from daskstack.errors import ConnectError, JobError, StackNotUpError
 from daskstack.operations.backend import DirectJob
 from daskstack.operations.backends import backend_for
 from daskstack.protocol.job_records import JobRecord, JobSpec
@@ -63,7 +63,7 @@ def run(
     script: Annotated[Path, typer.Argument(metavar="SCRIPT", exists=True, dir_okay=False)],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
     detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Return once the stack has the job.")
+        bool, typer.Option("--detach", "-d", help="Print its id, and return once it has started.")
     ] = False,
     name: Annotated[str | None, typer.Option(help="For `daskstack jobs`. By default, the script's.")] = None,
     retries: Annotated[int, typer.Option(help="Further attempts after one fails or is lost.")] = 0,
@@ -77,7 +77,7 @@ def run(
     ] = None,
     no_code: Annotated[bool, typer.Option("--no-code", help="Send only the script.")] = False,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print the id with --detach, and otherwise the final record.")
+        bool, typer.Option("--json", help="With --detach, print the id and return. Else, the final record.")
     ] = False,
     stack: StackName = None,
 ) -> None:
@@ -147,6 +147,9 @@ async def _run(found: Outputs, submission: "Submission", detach: bool, as_json: 
                 print_json({"id": job.id}, one_line=True)
             else:
                 print(job.id, flush=True)
+                job = await following.until_started(client, job, tell)
+                if job.is_finished and records.start_of(job) is None:
+                    raise JobError(records.outcome(job))
             progress.print(
                 f"Started {job.id}. Follow it with `daskstack logs {found.env} --job {job.id} -f`."
             )

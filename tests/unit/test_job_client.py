@@ -292,3 +292,14 @@ def test_an_earlier_release_says_to_run_up(controller, cli, line):
 def test_an_earlier_release_is_not_asked_for_the_jobs_in_its_status(controller, cli):
     controller.turns = [[StatusReport({}, version=4)]]
     assert json.loads(cli("status dev --json")[1])["jobs"] == []
+
+
+def test_detach_waits_for_the_start_as_it_always_has_and_with_json_does_not(controller, cli):
+    pending = JobReport(replace(RUNNING, state="pending"))
+    refused = JobReport(replace(FAILED, exit_status=None, reason="Its image cannot be pulled"))
+    controller.turns = [[pending], [pending, JobReport(RUNNING)], [pending], [pending, refused], [pending]]
+    line = "run dev model --no-code --detach"
+    assert cli(f"{line} job.py")[:2] == (0, "job-1\n")
+    status, _, said = cli(f"{line} job.py")
+    assert status == 1 and "Its image cannot be pulled" in said
+    assert cli(f"{line} --json job.py")[:2] == (0, '{"id": "job-1"}\n')

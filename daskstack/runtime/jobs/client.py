@@ -71,14 +71,19 @@ class JobClient:
         request = ListJobs(since)
         return self._accept(await self._controller.request(request, JobList, _SILENCE_SECONDS), request)
 
-    async def wait(self, job: str, on_change: Callable[[JobRecord], None]) -> JobRecord:
+    async def wait(
+        self,
+        job: str,
+        on_change: Callable[[JobRecord], None],
+        until: Callable[[JobRecord], bool] = lambda record: record.is_finished,
+    ) -> JobRecord:
         request = GetJob(job, follow=True)
 
         async def talk(channel: Channel) -> JobRecord | Refusal:
             await channel.send(request)
             while isinstance(answer := _record_in(await _hear(channel, JobReport)), JobRecord):
                 on_change(answer)
-                if answer.is_finished:
+                if until(answer):
                     break
             return answer
 

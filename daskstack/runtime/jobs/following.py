@@ -67,6 +67,16 @@ async def wait(client: JobClient, job: JobRecord, seconds: float | None, tell: T
     raise JobTimeoutError(f"{job.id} is still {job.state} after {seconds:g} s. It goes on.")
 
 
+async def until_started(client: JobClient, job: JobRecord, tell: Tell) -> JobRecord:
+    """Or until it has ended without a start. Cancelling this ends the job."""
+    try:
+        async with telling(tell) as hear:
+            return await client.wait(job.id, hear, until=lambda one: one.state != "pending")
+    except asyncio.CancelledError:
+        await end(client, job.id, tell)
+        raise
+
+
 @contextlib.asynccontextmanager
 async def telling(tell: Tell) -> AsyncIterator[Callable[[JobRecord], None]]:
     """Yields what takes a job's reports. A retry is told at once, and a wait once it has lasted a while."""
