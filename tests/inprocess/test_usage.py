@@ -1,11 +1,13 @@
 """Whose a worker's time is. The model's clock moves only when a test says so, so the seconds are exact."""
 
 import logging
+import os
 from collections import Counter
 
 import pytest
 from distributed import Client, fire_and_forget, wait, worker_client
 
+import daskstack
 from daskstack.protocol.constants import JOB_VARIABLE, USER_VARIABLE
 from daskstack.protocol.identity import Identity
 from daskstack.runtime.identity import own_identity
@@ -30,6 +32,11 @@ class Bill:
                 self.peaks += tally.peaks
 
         model.controller.tell = note
+
+    def jobs(self):
+        return self._model.do(
+            lambda: self._model.agent.usage.tell_soon() or {one[2] for one in self._charges}
+        )
 
     def seconds(self):
         def read():
@@ -170,6 +177,13 @@ def test_a_plain_client_is_unknown_unless_a_jobs_launcher_has_named_it(start):
 
 def test_a_process_is_one_job_in_all_its_clients_and_calls(start):
     model = start(cpu=ONE_WORKER)
+    bill, gate, me = Bill(model), model.gate(), own_identity()
+    with daskstack.model("dev", "model", outputs=model.outputs) as handle:
+        assert handle.submit("os:getpid").result() == os.getpid()
+    until_equal(bill.jobs, {me})
     clients = [model.connect(), model.connect(name="mine")]
+    futures = [client.submit(tasks.blocked, gate, client.id) for client in clients]
+    running(model, len(futures))
+    model.advance(3)
+    until_equal(bill.seconds, {f"{me.user}/{me.job}": 3})
     assert "mine" in clients[1].id
-    assert [Identity.of_client(one.id) for one in clients] == [own_identity()] * 2
