@@ -14,6 +14,8 @@ from daskstack.errors import PayloadError
 
 # Arrow gives a column of one of these types back as it was, but for its dtype and its missing values.
 _KEPT_TYPES = (str, bytes, bool, datetime.date, datetime.time, decimal.Decimal)
+# A frame this long is not copied, unless pandas would warn that it is in too many blocks.
+_LONG_ROWS, _MOST_BLOCKS = 100_000, 64
 
 # Describes a list of values, and raises PayloadError unless each would arrive with its own type.
 Describe = Callable[[list[Any]], Any]
@@ -48,11 +50,12 @@ def to_table(frame: Any, describe: Describe) -> tuple[Any, dict[str, Any]]:
     return table, mends
 
 
-def from_table(table: Any, mends: dict[str, Any]) -> Any:
-    """The described values in `mends` have been built."""
+def from_table(table: Any, mends: dict[str, Any], data: memoryview) -> Any:
+    """The described values in `mends` have been built. The table lies in `data`, which the frame may keep."""
     import pandas
 
-    frame = table.to_pandas().copy()
+    is_long = table.num_rows >= _LONG_ROWS and 0 < table.num_columns <= _MOST_BLOCKS
+    frame = _in_place(table, data) if is_long and not data.readonly else table.to_pandas().copy()
     if not mends:
         return frame
     width, depth = frame.shape[1], frame.index.nlevels
@@ -72,6 +75,32 @@ def from_table(table: Any, mends: dict[str, Any]) -> Any:
     if "frequency" in mends and not isinstance(frame.index, pandas.PeriodIndex):
         with contextlib.suppress(ValueError):  # another version of pandas may have another name for it
             frame.index.freq = mends["frequency"]
+    return frame
+
+
+def _in_place(table: Any, data: memoryview) -> Any:
+    """Arrow can leave numbers where they lie, but only as read-only arrays."""
+    import numpy
+    import pandas
+
+    def writable(column: Any) -> Any:
+        if not isinstance(column.dtype, numpy.dtype):
+            return column.copy()
+        values = column.to_numpy()
+        offset = values.ctypes.data - numpy.frombuffer(data, "u1").ctypes.data
+        if not (0 <= offset < data.nbytes and values.flags.aligned and values.flags.c_contiguous):
+            return column.copy()
+        return pandas.Series(
+            numpy.frombuffer(data, values.dtype, len(values), offset), column.index, copy=False
+        )
+
+    split = table.to_pandas(split_blocks=True)
+    # Without the index, which pandas would try to align.
+    plain = split.copy(deep=False)
+    plain.index = pandas.RangeIndex(len(split))
+    columns = {number: writable(column) for number, (_, column) in enumerate(plain.items())}
+    frame = pandas.DataFrame(columns, plain.index, copy=False)
+    frame.index, frame.columns, frame.attrs = split.index, split.columns, split.attrs
     return frame
 
 

@@ -189,5 +189,5 @@ def _build(description: Any, attachments: list[memoryview]) -> Any:
     table = pyarrow.ipc.open_stream(data).read_all()
     if kind == "table":
         return table
-    frame = frames.from_table(table, _build(description.get("mends", {}), attachments))
+    frame = frames.from_table(table, _build(description.get("mends", {}), attachments), data)
     return frame["values"].rename(_build(description["name"], attachments)) if kind == "series" else frame
