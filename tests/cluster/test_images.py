@@ -79,6 +79,14 @@ def test_connect_refuses_while_calls_by_name_and_run_work(stack, which):
     )
 
 
+def test_a_ref_goes_from_one_image_to_another_while_the_driver_has_only_tunnels(stack):
+    first, second = (daskstack.model("dev", name, outputs=stack.outputs) for name in images.foreign_images())
+    with first, second:
+        array = np.arange(500_000)
+        negated = first.defer("numpy:negative", array)
+        np.testing.assert_array_equal(second.defer("numpy:add", negated, 1).result(), 1 - array)
+
+
 def test_ctrl_c_removes_a_running_job(stack, get):
     (stack.root / "wait.py").write_text("import time\nprint('started')\ntime.sleep(600)")
     command = [sys.executable, "-m", "daskstack.cli", "run", "dev", "same", "wait.py"]

@@ -7,6 +7,7 @@ import uuid
 import daskstack
 
 _gates = {}
+has_gpus = threading.Event()
 
 
 def handle(model):
@@ -53,6 +54,19 @@ def rolling(value, window=1):
 
 def rolling_after(gate, window):
     return after(gate, window)
+
+
+class OnGpu:
+    """As a tensor that cannot be unpickled without its device."""
+
+    def __reduce__(self):
+        return _load_on_gpu, ()
+
+
+def _load_on_gpu():
+    if not has_gpus.is_set():
+        raise RuntimeError("no GPU here")
+    return OnGpu()
 
 
 class Fitted:

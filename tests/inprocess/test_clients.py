@@ -9,6 +9,7 @@ import pytest
 
 import daskstack
 from tests.inprocess.model import CPU, GPU, Model
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +58,28 @@ def test_calls_by_name_work_in_a_forked_child_and_go_on_in_its_parent(job, tmp_p
     """)
     refusal = "This call was made before a fork, so only the parent gets its result. Call again."
     assert printed == ["1", "20", "20", refusal, "True 2"]
+
+
+def test_a_ref_is_its_own_processs_and_goes_with_it(model, job):
+    printed = job("""
+        import os
+
+        handle = daskstack.model("dev", "model")
+        ref = handle.defer("operator:neg", 1).wait()
+        if os.fork() == 0:
+            for use in (ref.result, lambda: handle.submit("builtins:abs", ref)):
+                try:
+                    use()
+                except daskstack.RefError as error:
+                    print(str(error).partition(" was ")[2], flush=True)
+            ref.release()
+            os._exit(0)
+        os.wait()
+        print(ref.result(30), flush=True)
+        os._exit(0)
+    """)
+    assert printed == [*["made before a fork, so only the parent can use it."] * 2, "-1"]
+    until(lambda: not model.scheduler.tasks, "the Ref's release")
 
 
 def test_a_call_outlives_its_handle(model):

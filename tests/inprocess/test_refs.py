@@ -9,6 +9,7 @@ import pickle
 import threading
 
 import dask
+import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -206,12 +207,28 @@ def test_a_ref_survives_the_drain_of_its_worker_without_running_again(start, b):
     model = start(**GROUPS)
     with called.handle(model) as handle:
         fitted, drawn = handle.defer(name(called.Fitted), 3), handle.defer("uuid:uuid4")
-        text = handle.defer("builtins:str", drawn)
+        text, locked = handle.defer("builtins:str", drawn), handle.defer(name(called.Fitted), 4, True).wait()
         before, pod = text.result(SECONDS), holder(model, fitted.wait(SECONDS))
         model.do(model.controller.delete, pod)
         model.advance_until(lambda: pod not in model.controller.pods, "the drain", step=1)
         assert b.submit(name(called.echo), text).result(SECONDS) == text.result(SECONDS) == before
         assert handle.submit(name(called.Fitted.predict), fitted, 2).result(SECONDS) == 6
+        # This one alone runs again, since it has no pickle.
+        assert handle.submit(name(called.Fitted.predict), locked, 2).result(SECONDS) == 8
+
+
+def test_a_worker_that_cannot_unpickle_a_ref_says_so_and_can_still_hand_it_on(start):
+    model = start(**GROUPS)
+    called.has_gpus.clear()
+    with called.handle(model) as handle:
+        ref = handle.defer(name(called.OnGpu), group="gpu").wait(SECONDS)
+        (pod,) = model.pods("gpu")
+        with pytest.raises(RefError, match=r"cannot unpickle it \(RuntimeError: no GPU here"):
+            handle.submit("builtins:repr", ref).result(SECONDS)
+        model.do(model.controller.delete, pod)
+        model.advance_until(lambda: pod not in model.controller.pods, "the drain", step=1)
+        called.has_gpus.set()
+        assert "OnGpu" in handle.submit("builtins:repr", ref, group="gpu").result(SECONDS)
 
 
 def test_a_lost_ref_is_computed_again_from_all_that_is_still_there(start, a):
@@ -298,6 +315,13 @@ def test_a_lost_scheduler_fails_its_refs_and_their_consumers(models, b, gate):
         with pytest.raises(RefError, match=r"abs of 'model' cannot be had\. Its scheduler is gone"):
             sent.result(SECONDS)
     assert busy.result(SECONDS) == 1
+
+
+def test_a_ref_that_another_client_cancels_fails(models, a):
+    ref = a.defer("builtins:abs", -1).wait(SECONDS)
+    with models[0].connect() as client:
+        client.cancel([distributed.Future(ref._record.source.key, client)], force=True)
+    assert "Another client cancelled it" in str(until(ref.exception, "the Ref to fail"))
 
 
 def test_with_an_earlier_scheduler_calls_work_and_refs_ask_for_an_upgrade(a, b, monkeypatch):

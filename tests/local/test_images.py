@@ -3,6 +3,7 @@
 import concurrent.futures
 import datetime
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -37,6 +38,10 @@ def echo(value):
 
 def fail():
     raise ZeroDivisionError("no series left")
+
+def features(rows):
+    import pandas
+    return pandas.DataFrame({"value": range(rows), "name": "text"})
 
 def unsendable():
     return {1, 2}
@@ -145,6 +150,21 @@ def test_a_call_by_name_crosses_pythons_and_dasks(old):
     assert [future.result() for future in old.map("jobs:echo", values)] == values
     large = np.arange(1_000_000)
     np.testing.assert_array_equal(old.submit("jobs:echo", large).result(), large)
+
+
+def test_refs_go_both_ways_between_pythons_and_outlive_a_killed_worker(stack, old):
+    rows = 200_000
+    with daskstack.model("dev", "same", outputs=stack.outputs) as same:
+        frame, weights = old.defer("jobs:features", rows), old.submit("numpy:ones", rows)
+        described = same.defer("jobs:describe", frame, weights, scale=2)
+        result = old.submit("jobs:echo", [described]).result()[0]
+        assert result["frame"]["scaled"].sum() == rows * (rows - 1)
+        assert result["where"][0] == list(sys.version_info[:2])
+        pid = old.defer("os:getpid")
+        os.kill(killed := pid.result(), signal.SIGKILL)
+        until(lambda: same.submit("jobs:echo", pid).result() != killed, "the Ref to be computed again")
+        assert same.submit("builtins:len", frame).result() == rows
+        assert old.submit("builtins:sum", old.defer("jobs:unsendable")).result() == 3
 
 
 def test_remote_errors_bring_their_cause_as_text(old):

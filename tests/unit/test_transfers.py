@@ -37,6 +37,26 @@ def test_arrays_and_numeric_columns_are_sent_from_where_they_lie():
         assert transfers.size_of(shared) == memory.nbytes
 
 
+def test_a_long_frame_arrives_unchanged_and_writable_and_its_numbers_are_not_copied():
+    numbers = GRID.ravel()
+    columns = {"y": numbers, 0: numbers.astype("i4"), "gaps": np.where(numbers % 2, numbers, np.nan)}
+    columns |= {
+        "at": numbers.astype("datetime64[ns]"),
+        "flag": numbers > 9,
+        "kind": pd.Categorical(numbers % 2),
+    }
+    sent = pd.DataFrame(columns).set_axis(numbers[::-1])
+    sent["text"] = pd.Series("text", sent.index, object)
+    encoded = payload.encode(sent)
+    for data, is_shared in ((bytes(encoded), False), (encoded, True)):
+        frame = payload.decode(data)
+        pd.testing.assert_frame_equal(frame, sent)
+        assert np.shares_memory(frame["y"].to_numpy(), np.frombuffer(data, "u1")) == is_shared
+        for number in range(frame.shape[1]):
+            frame.iloc[0, number] = frame.iloc[-1, number]
+        assert frame.iloc[0].tolist() == sent.iloc[-1].tolist()
+
+
 @settings(derandomize=True, max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from(["add", "add", "take", "remove"]), st.integers(1, 3)), max_size=40))
 def test_a_window_sends_in_order_never_too_many_and_all_in_the_end(steps):

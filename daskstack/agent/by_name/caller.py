@@ -1,25 +1,23 @@
 """In a scheduler: one caller's connection. Its calls become tasks, which are released when it closes."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import uuid
 import zlib
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from dask.utils import key_split
 from distributed import Scheduler
 from distributed.comm.core import Comm, CommClosedError
 
-from daskstack.agent.by_name import tasks
-from daskstack.agent.by_name.recovery import Recovery
+from daskstack.agent.by_name import tasks, values
+from daskstack.agent.by_name.shared import NO_ARGUMENTS, Shared
 from daskstack.agent.calls import failure_for
 from daskstack.agent.dask_internals.inner_client import InnerClient, NewTask, failure_of
-from daskstack.errors import RefError
 from daskstack.loops import first_to_end
 from daskstack.marks import Mark, Marked
 from daskstack.protocol import transfers
@@ -43,28 +41,8 @@ from daskstack.protocol.transfers import Contents
 
 logger = logging.getLogger("distributed.daskstack")
 
-NO_ARGUMENTS = Contents(
-    failure=CallFailure.from_error(
-        0, RefError("It was lost with its worker, and its large arguments were not kept. Call again.")
-    )
-)
 # Past this many bytes that a slow caller has yet to read, it fetches small results as it does large ones.
 UNREAD_BYTES = 2 * 2**20
-_FAILURES_REMEMBERED = 200
-
-
-@dataclass
-class Shared:
-    """Among a scheduler's callers."""
-
-    recovery: Recovery
-    held_back: Counter[str]
-    # By the key of each call.
-    callers: dict[str, "Caller"] = field(default_factory=dict)
-    # The latest Refs to fail after they were ready, for the calls that were about to read them.
-    failures: OrderedDict[str, CallFailure] = field(default_factory=OrderedDict)
-    # For each request for arguments: the worker's connection, and the answer if they do not come.
-    tickets: dict[str, tuple[Comm, "asyncio.Future[Contents | None]"]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -94,7 +72,7 @@ class Caller:
             self._forget(list(self._open))
             self._shared.held_back -= self._held_back
             for ticket in self._tickets:
-                self._refuse(ticket, NO_ARGUMENTS)
+                self._shared.refuse(ticket, NO_ARGUMENTS)
 
     def hear_result(self, key: str, result: bytes | None, took_window: bool) -> None:
         call = self._open[key]
@@ -132,7 +110,7 @@ class Caller:
                 self._shared.held_back[kind] += message.calls - self._held_back[kind]
                 self._held_back[kind] = message.calls
             elif isinstance(message, NoArguments):
-                self._refuse(
+                self._shared.refuse(
                     message.ticket, NO_ARGUMENTS if message.are_gone else Contents(absence=message.reason)
                 )
         if new:
@@ -140,15 +118,7 @@ class Caller:
         self._forget(unwanted)
 
     def _plan(self, call: Call, new: dict[str, NewTask]) -> str:
-        inputs = []
-        for source in call.inputs:
-            key = source.key
-            if key not in self._scheduler.tasks:
-                # One task for all the calls that need it on the same workers.
-                key = f"fetch:{key}-{zlib.crc32(repr(call.mark).encode())}"
-                if key not in self._scheduler.tasks:
-                    new.setdefault(key, NewTask(key, _routed(tasks.fetch, call.mark), (source,)))
-            inputs.append(key)
+        inputs = [self._input(source, call.mark, new) for source in call.inputs]
         # The key begins with the function's name, so that each function's calls are timed apart.
         key = f"{call.function}-{self._id.hex[:20]}{call.call:012}"
         arguments = (key, call.function, call.arguments, call.keeps, call.offers_window)
@@ -157,11 +127,17 @@ class Caller:
         self._shared.callers[key] = self
         return key
 
-    def _refuse(self, ticket: str, answer: Contents) -> None:
-        """Unless the arguments are on their way."""
-        if waiting := self._shared.tickets.pop(ticket, None):
-            with contextlib.suppress(asyncio.InvalidStateError):
-                waiting[1].set_result(answer)
+    def _input(self, source: Source, route: CallRoute, new: dict[str, NewTask]) -> str:
+        known = self._scheduler.tasks
+        if source.key in known:
+            return source.key
+        # One fetch for all the calls that need it on the same workers. One that failed has only its own.
+        key = f"fetch:{source.key}-{zlib.crc32(repr(route).encode())}"
+        while key in known and known[key].state == "erred":
+            key += "0"
+        if key not in known:
+            new.setdefault(key, NewTask(key, _routed(tasks.fetch, route), (source,)))
+        return key
 
     def _forget(self, keys: Iterable[str]) -> None:
         known = []
@@ -222,6 +198,8 @@ class Caller:
                 recovery = self._shared.recovery.begin(cause, error)
                 recovery.add_done_callback(functools.partial(self._recovered, key))
                 return None
+            if isinstance(error, values.StrandedError) and self._shared.recovery.remake(cause, error):
+                return None
         else:
             return None
         return self._noted(key, failure_for(call.number, error))
@@ -235,9 +213,7 @@ class Caller:
 
     def _noted(self, key: str, failure: CallFailure) -> CallFailure:
         if self._open[key].is_answered:
-            self._shared.failures[key] = failure
-            if len(self._shared.failures) > _FAILURES_REMEMBERED:
-                self._shared.failures.popitem(last=False)
+            self._shared.note_failure(key, failure)
         return failure
 
 

@@ -10,8 +10,9 @@ from typing import Any
 from distributed import Scheduler
 from distributed.comm.core import Comm
 
-from daskstack.agent.by_name.caller import NO_ARGUMENTS, Caller, Shared
+from daskstack.agent.by_name.caller import Caller
 from daskstack.agent.by_name.recovery import Recovery
+from daskstack.agent.by_name.shared import NO_ARGUMENTS, Shared
 from daskstack.agent.by_name.tasks import FINISHED_OP
 from daskstack.agent.dask_internals import inner_client
 from daskstack.errors import RefError

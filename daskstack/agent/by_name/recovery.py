@@ -7,6 +7,7 @@ from typing import Any
 from distributed import Scheduler
 
 from daskstack.agent.by_name.tasks import BrokenTransferError
+from daskstack.agent.by_name.values import StrandedError
 from daskstack.agent.dask_internals import inner_client
 from daskstack.errors import RefError
 from daskstack.loops import Backoff
@@ -34,10 +35,20 @@ class Recovery:
             self._under_way[key] = asyncio.create_task(self._recover(key, broken, attempts))
         return self._under_way[key]
 
+    def remake(self, key: Any, stranded: StrandedError) -> bool:
+        """A value that could not leave its worker was lost with it, whatever its copies say."""
+        source, worker = stranded.origin
+        if worker in self._scheduler.workers:
+            return False
+        inner_client.discard_result(self._scheduler, source)
+        inner_client.retry(self._scheduler, key)
+        return True
+
     async def _recover(self, key: Any, broken: BrokenTransferError, attempts: int) -> CallFailure | None:
         source = broken.source
         try:
             if attempts >= transfers.ATTEMPTS:
+                self._attempts.pop(key, None)
                 failure = _failure(f"The transfer broke {attempts} times ({broken.reason}).")
             else:
                 delay = transfers.FIRST_RETRY_SECONDS * 2 ** (attempts - 1)

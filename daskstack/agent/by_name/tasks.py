@@ -47,7 +47,7 @@ def run(key: str, name: str, arguments: bytes | None, keeps: bool, offers_window
         took_window = offers_window and _settle_window(function, filled[1])
         result = function(*filled[0], **filled[1])
         if keeps:
-            return values.keep(result)
+            return values.keep(result, (key, worker.address))
         pieces = _pack(name, result)
     except (Exception, SystemExit) as error:
         raise as_text(error) from None
@@ -60,7 +60,7 @@ def fetch(source: Source) -> Any:
     worker = get_worker()
     try:
         data = _transfer(worker, source, _read_result(worker, source))
-        return values.keep(payload.decode(data))
+        return values.keep(payload.decode(data), (source.key, worker.address))
     except DaskStackError as error:
         raise CallFailure.from_error(0, error).of_input(source.label).to_error() from None
     except BrokenTransferError:

@@ -128,6 +128,12 @@ def retry(scheduler: Scheduler, key: Any) -> None:
         scheduler.stimulus_retry([key])
 
 
+def discard_result(scheduler: Scheduler, key: Any) -> None:
+    """From every worker. Dask computes it again if it is wanted."""
+    if (task := scheduler.tasks.get(key)) and task.state == "memory":
+        scheduler.transitions({key: "released"}, stimulus())
+
+
 def new_pool(scheduler: Scheduler) -> ConnectionPool:
     return ConnectionPool(connection_args=scheduler.connection_args)
 

@@ -129,7 +129,7 @@ class Ref(CallFuture):
         finally:
             fetching.cancel()
             # An error's traceback has this frame, and must not keep the result on its worker.
-            del hold
+            del hold, fetching, awaited
 
     def wait(self, timeout: float | None = None) -> "Ref":
         """Until the result is on its worker. Raises what the call raised."""
