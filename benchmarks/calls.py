@@ -1,5 +1,6 @@
 """What `connect` and calls by name cost, beside a plain client of the same scheduler."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ from distributed import Client
 
 import daskstack
 from benchmarks.harness import compare, deployed, timed
+from tests.support.waiting import until
 
 RUNS = 15
 ARRAY_RUNS = 15
 ARRAY_BYTES = 100_000_000
+COST_RUNS, COST_CALLS = 5, 2000
 
 
 def main() -> None:
@@ -42,3 +45,40 @@ def main() -> None:
             ]
         ours, theirs = zip(*pairs, strict=True)
         compare("100 MB there and back by name", ours, "scatter and gather", theirs, at_most=1.5)
+        _scheduler_cost(stack, client)
+
+
+def _scheduler_cost(stack: Any, client: Any) -> None:
+    """The scheduler's CPU time for each tiny call, until its result is fetched and freed."""
+    (scheduler,) = stack.processes("bench-scheduler")
+    numbers = range(COST_CALLS)
+
+    def microseconds(work: Callable[[], list[int]]) -> float:
+        before = sum(scheduler.cpu_times()[:2])
+        assert work() == list(numbers)
+        until(
+            lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)), "no task"
+        )
+        return 1e6 * (sum(scheduler.cpu_times()[:2]) - before) / COST_CALLS
+
+    def results(futures: list[Any]) -> list[int]:
+        return [future.result() for future in futures]
+
+    with daskstack.model("dev", "bench", outputs=stack.outputs) as model:
+        sides: dict[str, Callable[[], list[int]]] = {
+            "client.map": lambda: client.gather(client.map(abs, numbers, pure=False)),
+            "`map`": lambda: results(model.map("builtins:abs", numbers)),
+            "`submit` in a loop": lambda: results([model.submit("builtins:abs", n) for n in numbers]),
+            "`map` with a group": lambda: results(model.map("builtins:abs", numbers, group="cpu")),
+            "client.submit": lambda: [client.submit(abs, n, pure=False).result() for n in numbers],
+            "`submit`, awaiting each": lambda: [model.submit("builtins:abs", n).result() for n in numbers],
+        }
+        costs: dict[str, list[float]] = {name: [] for name in sides}
+        for run in range(COST_RUNS):
+            # The two that await each call are slow, and run once.
+            for name, work in list(sides.items())[: 4 if run else None]:
+                costs[name].append(microseconds(work))
+    mapped, awaited = costs.pop("client.map"), costs.pop("client.submit")
+    for name, ours in costs.items():
+        compare(f"Scheduler CPU for a call by {name}", ours, "client.map", mapped, unit="us", at_most=1.5)
+    compare("The last again", ours, "client.submit, awaiting each", awaited, unit="us")
