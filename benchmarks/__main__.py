@@ -16,6 +16,7 @@ ON_THIS_MACHINE = (
     "backpressure",
     "turns",
     "calls",
+    "refs",
     "edits",
     "scale",
     "cold",
