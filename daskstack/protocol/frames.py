@@ -47,15 +47,14 @@ def to_table(frame: Any, describe: Describe) -> tuple[Any, dict[str, Any]]:
             raise PayloadError(f"The {places[number]} of this data frame would change: {error}") from None
     if frequency := getattr(frame.index, "freqstr", None):
         mends["frequency"] = frequency
-    return table, mends
+    return (_with_nans(table, frame) if _is_long(table) else table), mends
 
 
 def from_table(table: Any, mends: dict[str, Any], data: memoryview) -> Any:
     """The described values in `mends` have been built. The table lies in `data`, which the frame may keep."""
     import pandas
 
-    is_long = table.num_rows >= _LONG_ROWS and 0 < table.num_columns <= _MOST_BLOCKS
-    frame = _in_place(table, data) if is_long and not data.readonly else table.to_pandas().copy()
+    frame = _in_place(table, data) if _is_long(table) and not data.readonly else table.to_pandas().copy()
     if not mends:
         return frame
     width, depth = frame.shape[1], frame.index.nlevels
@@ -76,6 +75,20 @@ def from_table(table: Any, mends: dict[str, Any], data: memoryview) -> Any:
         with contextlib.suppress(ValueError):  # another version of pandas may have another name for it
             frame.index.freq = mends["frequency"]
     return frame
+
+
+def _is_long(table: Any) -> bool:
+    return bool(table.num_rows >= _LONG_ROWS and 0 < table.num_columns <= _MOST_BLOCKS)
+
+
+def _with_nans(table: Any, frame: Any) -> Any:
+    """Arrow makes nulls of them, and a reader would copy the column to turn those back."""
+    import pyarrow
+
+    for number, (_, column) in enumerate(frame.items()):
+        if table.column(number).null_count and column.dtype.name in ("float32", "float64"):
+            table = table.set_column(number, table.field(number), pyarrow.array(column.to_numpy()))
+    return table
 
 
 def _in_place(table: Any, data: memoryview) -> Any:
