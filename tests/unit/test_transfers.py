@@ -51,7 +51,8 @@ def test_a_long_frame_arrives_unchanged_and_writable_and_its_numbers_are_not_cop
     for data, is_shared in ((bytes(encoded), False), (encoded, True)):
         frame = payload.decode(data)
         pd.testing.assert_frame_equal(frame, sent)
-        assert np.shares_memory(frame["y"].to_numpy(), np.frombuffer(data, "u1")) == is_shared
+        for label in ("y", "gaps"):
+            assert np.shares_memory(frame[label].to_numpy(), np.frombuffer(data, "u1")) == is_shared
         for number in range(frame.shape[1]):
             frame.iloc[0, number] = frame.iloc[-1, number]
         assert frame.iloc[0].tolist() == sent.iloc[-1].tolist()
