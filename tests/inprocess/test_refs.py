@@ -188,6 +188,22 @@ def test_refs_are_futures(a, gate):
     assert not concurrent.futures.wait([slow], SECONDS).not_done
 
 
+def test_a_dask_future_is_an_argument_for_another_model(models, b):
+    gate = models[0].gate()
+    with models[0].connect() as client:
+        pending = client.submit(lambda event: event.wait() and 2, gate)
+        total = b.submit("builtins:sum", [pending, client.submit(abs, -3)])
+        gate.set()
+        assert total.result(SECONDS) == 5
+        with pytest.raises(daskstack.RemoteError, match="invalid literal"):
+            b.submit("builtins:abs", client.submit(int, "x")).result(SECONDS)
+        orphan = b.submit("builtins:abs", client.submit(lambda event: event.wait(), gate := models[0].gate()))
+    assert isinstance(orphan.exception(SECONDS), daskstack.DaskStackError)
+    gate.set()
+    with pytest.raises(PayloadError, match="is closed"):
+        b.submit("builtins:abs", pending)
+
+
 def test_what_cannot_be_an_argument_is_refused_at_once(models, a):
     ref = a.defer("builtins:abs", -1)
     for duplicate in (pickle.dumps, copy.deepcopy):
@@ -196,8 +212,6 @@ def test_what_cannot_be_an_argument_is_refused_at_once(models, a):
     strangers = dataclasses.asdict(pki.issue("another seed", "model", "model", 0, 86400))
     with pytest.raises(RefError, match="belongs to another stack"):
         daskstack.model("dev", "model", outputs=models[1].outputs | {"tls": strangers}).submit("m:f", ref)
-    with models[0].connect() as client, pytest.raises(PayloadError, match="A Dask future cannot"):
-        a.submit("m:f", [client.submit(abs, 1)])
     (loop := []).append(loop)
     with pytest.raises(PayloadError, match="contains itself"):
         a.submit("m:f", loop)

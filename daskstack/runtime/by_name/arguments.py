@@ -1,5 +1,6 @@
 """A call's arguments: finding the Refs and futures among them, and putting futures' values in."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -55,14 +56,24 @@ def _without_futures(value: Any, path: Path, found: list[tuple[Path, Future]]) -
             key: item if type(item) in _PLAIN else _without_futures(item, [*path, key], found)
             for key, item in value.items()
         }
+    if isinstance(value, distributed.Future):
+        value = _fetching(value)
     if isinstance(value, concurrent.futures.Future):
         found.append((path, value))
         return None
-    if isinstance(value, distributed.Future):
-        raise PayloadError(
-            "A Dask future cannot be given to a call by name. Pass its `result()`, or make it with `defer`."
-        )
     return value
+
+
+def _fetching(future: "distributed.Future[Any]") -> Future:
+    """The value comes through this process, whose client alone can unpickle it."""
+    client = future.client
+    if client is None or client.status in ("closing", "closed"):
+        raise PayloadError(f"The client of the Dask future {future.key!r} is closed, so its value has gone.")
+
+    async def fetch() -> Any:
+        return await future
+
+    return asyncio.run_coroutine_threadsafe(fetch(), client.loop.asyncio_loop)
 
 
 def with_values(data: memoryview, awaited: Sequence[tuple[Path, Future]]) -> memoryview:
