@@ -113,9 +113,9 @@ def test_two_versions_outlive_the_controller_and_leave_nothing(
         lambda: [name for name in get("configmaps,secrets") if name in inputs and "-env-" in name], []
     )
     until_equal(lambda: len(get("configmaps", "daskstack/stack=dev,!daskstack/role")), 1)
-    assert {pod["spec"]["containers"][0]["image"] for pod in get("pods", "daskstack/model").values()} == {
-        cluster.image_v2
-    }
+    # A finished job's pod stays for its log.
+    running = get("pods", "daskstack/model,daskstack/role!=job").values()
+    assert {pod["spec"]["containers"][0]["image"] for pod in running} == {cluster.image_v2}
     stack.cli("restart", "dev", "model", "--yes")
     until(lambda: not get(KINDS, "daskstack/generation"), "the copy to go")
 
