@@ -13,10 +13,15 @@ from daskstack.host.stack_folder import Recipe, StackFolder
 from daskstack.loops import Backoff
 from daskstack.protocol import constants
 from daskstack.protocol.job_manifest import SCRIPT
-from daskstack.protocol.job_records import Attempt, JobRecord, JobState
+from daskstack.protocol.job_records import Attempt, JobRecord, JobSpec, JobState
 
 _LONGEST_BACK_OFF_SECONDS = 30
 _CANCELLED = "it was cancelled"
+
+
+def memory_limit(spec: JobSpec) -> int:
+    """The default is no limit here, since earlier releases let a local script have the whole machine."""
+    return sys.maxsize if spec.memory == JobSpec.memory else spec.memory
 
 
 def main(root: str, job: str, origin: str) -> None:
@@ -79,7 +84,7 @@ class Keeper:
                     [*launcher, str(self._folder.files / SCRIPT), *self._spec.arguments],
                     self._variables(recipe),
                     self._must_stop,
-                    (self._spec.memory, outcomes.out_of_memory(self._spec)),
+                    (memory_limit(self._spec), outcomes.out_of_memory(self._spec)),
                 )
             reason = running.stopped_for or outcomes.by_signal(status) if status else ""
             attempt = replace(attempt, exit_status=status, reason=reason)

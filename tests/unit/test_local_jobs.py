@@ -17,9 +17,12 @@ from daskstack.controller.local.job_runner import LocalRunner
 from daskstack.controller.local.platform import LocalPlatform
 from daskstack.host.processes import Process
 from daskstack.host.stack_folder import Recipe, StackFolder
+from daskstack.programs.job_keeper import memory_limit
 from daskstack.protocol.constants import CODE_VARIABLE
 from daskstack.protocol.job_requests import LocalSetting
+from daskstack.protocol.quantities import parse_memory
 from daskstack.protocol.units import Declaration
+from daskstack.runtime.jobs.options import DEFAULT_MEMORY
 from tests.support.waiting import has_ended, until
 from tests.unit.fake_jobs import spec_of
 
@@ -124,6 +127,10 @@ def test_memory_is_limited_for_the_script_and_its_children_together(machine):
     script = "import os, signal; os.fork(); held = b'x' * 60 * 2**20; signal.pause()"
     machine.launch(script, memory=100 * 2**20)
     assert machine.result().reason == "it ran out of memory at 100Mi. Give it more with --memory."
+
+
+def test_the_default_memory_limits_no_local_script():
+    assert memory_limit(JobSpec("model", "job.py", memory=parse_memory(DEFAULT_MEMORY))) > 2**50
 
 
 def test_a_job_whose_keeper_was_killed_fails_and_is_ended(machine):
