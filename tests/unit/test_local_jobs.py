@@ -19,6 +19,7 @@ from daskstack.host.processes import Process
 from daskstack.host.stack_folder import Recipe, StackFolder
 from daskstack.programs.job_keeper import memory_limit
 from daskstack.protocol.constants import CODE_VARIABLE
+from daskstack.protocol.job_records import JobSpec
 from daskstack.protocol.job_requests import LocalSetting
 from daskstack.protocol.quantities import parse_memory
 from daskstack.protocol.units import Declaration
