@@ -53,6 +53,7 @@ from daskstack.protocol.memory import Memory
 from daskstack.protocol.messages import to_data
 from daskstack.protocol.reports import SchedulerReport
 from daskstack.protocol.scheduler_controller import Demand, Supply
+from daskstack.protocol.tls_errors import keep_failures_apart
 from daskstack.protocol.units import Shape, scheduler_unit
 
 # An `up` that renames a group removes the old one and adds the new one within this time.
@@ -114,6 +115,7 @@ class Agent(SchedulerPlugin):
             scheduler, registry, self._autoscaler, self._reservations, steps, self._clock, self._news.tell
         )
         remaining = self._desk.losses.remaining
+        keep_failures_apart()
         restrictions.accept_any_mapping(scheduler)
         patches.enforce_placement(scheduler, self._router)
         deaths.judge_departures(scheduler, self._worker_leaves)

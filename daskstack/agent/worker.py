@@ -41,6 +41,7 @@ from daskstack.protocol.scheduler_worker import (
     Stop,
 )
 from daskstack.protocol.tls import follow_certificate
+from daskstack.protocol.tls_errors import keep_failures_apart
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -81,6 +82,7 @@ class WorkerAgent:
         server_ops.stop_dialling_removed_peers(worker)
         worker.extensions[INTRODUCTION] = self
         leak_cleanup.free_broken_connections()
+        keep_failures_apart()
         rpc.register(worker, Pause, self._pause)
         rpc.register(worker, Resume, self._resume)
         rpc.register(worker, GiveBack, self._give_back)

@@ -14,10 +14,12 @@ from daskstack.controller.jobs.desk import JobDesk
 from daskstack.controller.server import ControllerServer
 from daskstack.controller.usage.desk import UsageDesk
 from daskstack.protocol import constants
+from daskstack.protocol.tls_errors import keep_failures_apart
 
 
 def main(target: str, *arguments: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    keep_failures_apart()
     serve = {"kubernetes": _on_kubernetes, "local": _on_local}[target]
     asyncio.run(_until_sigterm(serve(Path(os.environ[constants.TLS_VARIABLE]), *arguments)))
 

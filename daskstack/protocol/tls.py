@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from daskstack.loops import supervise
 from daskstack.protocol.constants import CA_FILE, CERT_FILE, KEY_FILE
+from daskstack.protocol.tls_errors import keep_failures_apart
 
 logger = logging.getLogger("distributed.daskstack")
 
@@ -39,6 +40,7 @@ class Credentials:
         # Peers are known by the role in their certificate: a tunnel changes host names.
         context.check_hostname = False
         context.verify_mode = ssl.CERT_REQUIRED
+        keep_failures_apart(context)
         context.load_verify_locations(cadata=self.ca)
         with tempfile.TemporaryDirectory() as folder:  # ssl reads keys from files only
             Path(folder, KEY_FILE).write_text(self.cert + self.key)

@@ -27,7 +27,7 @@ from daskstack.runtime import foreign_futures, task_output
 from daskstack.runtime.block_workers import block_mark, scatter_groups, workers_of
 from daskstack.runtime.client_hooks import optimize_array, optimize_bag
 from daskstack.runtime.cluster import ModelHandle
-from daskstack.runtime.dask_internals.connections import label_connections
+from daskstack.runtime.dask_internals.connections import keep_connections_apart, label_connections
 from daskstack.runtime.dask_internals.hooked_client import ANSWER_SECONDS, HookedClient
 from daskstack.runtime.identity import client_name
 from daskstack.runtime.job_code import EditWatch, code_for
@@ -207,6 +207,7 @@ class StackClient(HookedClient):
     async def _connecting(self) -> AsyncIterator[str]:
         try:
             label_connections(self)
+            keep_connections_apart(self)
             await self.rpc.start()
             async with self._membership.joined(self.rpc, self._wake_seconds) as scheduler:
                 address = scheduler.address

@@ -1,8 +1,13 @@
-"""Lets a scheduler tell which client a request comes from."""
+"""What a client's connections need beyond Dask's own settings."""
 
 from distributed import Client
 
 from daskstack.protocol.jobs import CLIENT_LABEL
+from daskstack.protocol.tls_errors import keep_failures_apart
+
+
+def keep_connections_apart(client: Client) -> None:
+    keep_failures_apart(client.rpc.connection_args["ssl_context"])
 
 
 def label_connections(client: Client) -> None:
