@@ -1,5 +1,7 @@
 """What a client's connections need beyond Dask's own settings."""
 
+from typing import Any
+
 from distributed import Client
 
 from daskstack.protocol.jobs import CLIENT_LABEL
@@ -7,7 +9,8 @@ from daskstack.protocol.tls_errors import keep_failures_apart
 
 
 def keep_connections_apart(client: Client) -> None:
-    keep_failures_apart(client.rpc.connection_args["ssl_context"])
+    context: Any = client.rpc.connection_args["ssl_context"]
+    keep_failures_apart(context)
 
 
 def label_connections(client: Client) -> None:
