@@ -248,11 +248,17 @@ def test_a_new_model_or_tag_changes_only_that_models_objects(deployed, stack, cl
 
 
 def test_a_replaced_pool_comes_first_and_its_pods_follow(deployed, stack, google, cluster, module_namespace):
-    since = len(google.events)
+    def templates():
+        found = cluster.get(module_namespace, "deployments")
+        return {name: one["spec"]["template"] for name, one in found.items()}
+
+    before, since = templates(), len(google.events)
     stack["pools"]["cpu"]["spot"] = False
     deployed.write_stack(stack)
-    assert {kind for _, kind in kinds(deployed.changes())} == {"NodePool"}
+    # The Deployments on the pool learn their new price, which is no part of their pods.
+    assert {one for one in kinds(deployed.changes()) if one[1] != "NodePool"} == {("update", "Deployment")}
     deployed.up()
+    assert templates() == before
     events = [(verb, state["nodeConfig"]["spot"]) for verb, _, state in google.events[since:]]
     assert events == [("create", False), ("delete", True)]
     with deployed.connect("gluonts") as client:
