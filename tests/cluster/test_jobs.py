@@ -33,7 +33,7 @@ pulumi.export("copy", outputs)
 """
 JOB = """
 import daskstack
-with daskstack.connect() as client:
+with daskstack.connect(model="model") as client:
     print(client.scheduler.address, client.submit(abs, -7).result())
 """
 # The pod's first name server never answers, so each lookup takes the resolver's whole timeout.
