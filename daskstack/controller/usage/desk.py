@@ -1,6 +1,7 @@
 """Keeps the meter going and stored, and answers `daskstack usage`."""
 
 import asyncio
+import contextlib
 import functools
 import time
 from collections import defaultdict
@@ -34,6 +35,8 @@ DAYS_A_PAGE = 5
 SAVE_SECONDS, _TIDY_SECONDS = 10, 300
 # A count that took t is followed by a rest of this many t.
 _REST_FACTOR = 200
+# The same for a save that an instance's end has brought forward.
+_SAVE_REST_FACTOR = 10
 
 
 class UsageDesk(Desk):
@@ -47,6 +50,7 @@ class UsageDesk(Desk):
         self._journal = Journal(store, SHELF, Day, DAYS_A_PAGE)
         self._models: Mapping[str, Model] = {}
         self._meter = Meter({}, time.time())
+        self._one_has_ended = asyncio.Event()
 
     async def start(self, models: Mapping[str, Model]) -> None:
         await self._journal.load()
@@ -56,7 +60,8 @@ class UsageDesk(Desk):
         self._count()
 
     async def run(self) -> None:
-        await first_to_end(self._keep_counting(), self._keep_tidy(), self._journal.keep_saving(SAVE_SECONDS))
+        saving = self._journal.keep_saving(SAVE_SECONDS), self._save_endings()
+        await first_to_end(self._keep_counting(), self._keep_tidy(), *saving)
 
     def model_changed(self, name: str) -> None:
         if model := self._models.get(name):
@@ -102,8 +107,11 @@ class UsageDesk(Desk):
         return list(records.values())
 
     def _count(self) -> None:
-        lives = [*self._platform.lives.take(), *self._job_pods.take(self._jobs.records())]
+        instances = self._platform.lives.take()
+        lives = [*instances, *self._job_pods.take(self._jobs.records())]
         self._meter.count(lives, time.time(), self._is_unreported)
+        if any(life.span.ended is not None for life in instances):
+            self._one_has_ended.set()
 
     def _take(self, model: str, tally: Tally) -> None:
         prices = {size_of(one.declaration): price_of(one.declaration) for one in self._platform.units(model)}
@@ -121,6 +129,16 @@ class UsageDesk(Desk):
             began = time.monotonic()
             self._count()
             await asyncio.sleep(min(max(_REST_FACTOR * (time.monotonic() - began), 1), SAVE_SECONDS))
+
+    async def _save_endings(self) -> NoReturn:
+        """At once, since a pod takes its own times with it, and no later controller could count it again."""
+        while True:
+            await self._one_has_ended.wait()
+            self._one_has_ended.clear()
+            began = time.monotonic()
+            with contextlib.suppress(OSError):  # the regular save tries again, and says so
+                await self._journal.save()
+            await asyncio.sleep(min(_SAVE_REST_FACTOR * (time.monotonic() - began), SAVE_SECONDS))
 
     async def _keep_tidy(self) -> NoReturn:
         while True:
