@@ -23,7 +23,7 @@ def main() -> int:
     file = cluster.stack(namespace, groups=groups, models={name: {} for name in ["source", *names]})
     file["scheduler"] |= {"idle_timeout": "10s"}
     with deployed(file) as stack, daskstack.model("dev", "source", outputs=stack.outputs) as source:
-        asleep = sum(one.state == "asleep" for one in tasks.status(stack).values())
+        asleep = sum(one["state"] == "asleep" for one in tasks.status(stack).values())
         wave = min(max(psutil.virtual_memory().available // _BYTES_PER_MODEL, 1), MODELS)
         began, results, times = time.perf_counter(), [], []
         base = source.defer("builtins:int", "1000")
