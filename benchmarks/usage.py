@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 from benchmarks.harness import cluster_and_namespace, deployed, process_in
 from tests.support.cluster import epoch
@@ -79,10 +79,10 @@ def _watching(kubeconfig: str, namespace: str, into: IO[str]) -> Iterator[None]:
 
 
 def _lifetimes(seen: IO[str]) -> list[float]:
-    """From when a node took each pod until its container ended."""
+    """From when a node took each pod until its container ended. A pod's last status may have lost that."""
     seen.seek(0)
-    latest: dict[str, Any] = {name: times for name, *times in map(str.split, seen) if times}
-    return [epoch(ended) - epoch(began) for began, ended in latest.values()]
+    rows = [row for row in map(str.split, seen) if len(row) == 3 and "null" not in row]
+    return list({name: epoch(ended) - epoch(began) for name, began, ended in rows}.values())
 
 
 if __name__ == "__main__":
