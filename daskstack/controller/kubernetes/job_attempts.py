@@ -1,11 +1,10 @@
 """From a job's pod to an attempt. Pure."""
 
-from datetime import datetime
-
 from daskstack.controller.crashes import entrypoint_verdict
 from daskstack.controller.jobs import outcomes
 from daskstack.controller.kubernetes import pod_status
 from daskstack.controller.kubernetes.api import Object
+from daskstack.controller.kubernetes.pod_status import epoch, has_ended
 from daskstack.protocol import constants
 from daskstack.protocol.endings import what_happened
 from daskstack.protocol.job_records import Attempt, JobSpec
@@ -17,26 +16,15 @@ OVERDUE_SECONDS = 60
 _ENTRYPOINT_ADVICE = "If the image's ENTRYPOINT runs a program of its own, set `entrypoint: []` beside it."
 
 
-def seconds(stamp: str | None) -> float | None:
-    # A container that could not be started has the start of the epoch as its own.
-    if not stamp or stamp.startswith("1970"):
-        return None
-    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
-
-
-def has_ended(pod: Object) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-
-
 def is_held_open(pod: Object, now: float) -> bool:
     """By a container that somebody has injected, and that outlives the script."""
-    finished = seconds(_state(pod).get("terminated", {}).get("finishedAt"))
+    finished = epoch(_state(pod).get("terminated", {}).get("finishedAt"))
     return not has_ended(pod) and finished is not None and now - finished > OVERDUE_SECONDS
 
 
 def is_lost(pod: Object, now: float) -> bool:
     """Deleted, with no kubelet to end it."""
-    deadline = seconds(pod["metadata"].get("deletionTimestamp"))
+    deadline = epoch(pod["metadata"].get("deletionTimestamp"))
     is_overdue = deadline is not None and now - deadline > OVERDUE_SECONDS
     return not has_ended(pod) and (pod_status.is_stranded(pod) or is_overdue)
 
@@ -45,7 +33,7 @@ def read_attempt(pod: Object, spec: JobSpec, event: Trouble | None, now: float) 
     """`event` is the pod's latest. A pod that has gone is given as it was last seen, but as ended."""
     state, name = _state(pod), pod["metadata"]["name"]
     run = state.get("terminated") or state.get("running") or {}
-    started = seconds(run.get("startedAt"))
+    started = epoch(run.get("startedAt"))
     if is_lost(pod, now):
         node = pod.get("spec", {}).get("nodeName", "")
         reason = f"it was lost with its node (the node {node} stopped answering)"
@@ -57,7 +45,7 @@ def read_attempt(pod: Object, spec: JobSpec, event: Trouble | None, now: float) 
     reason = outcomes.clipped(_reason(pod, spec, event, status))
     # The 0 of an entrypoint that never ran the script is not the script's.
     status = None if reason and not status else status
-    return Attempt(name, started, seconds(run.get("finishedAt")) or now, status, reason)
+    return Attempt(name, started, epoch(run.get("finishedAt")) or now, status, reason)
 
 
 def _reason(pod: Object, spec: JobSpec, event: Trouble | None, status: int | None) -> str:
@@ -85,11 +73,11 @@ def _reason(pod: Object, spec: JobSpec, event: Trouble | None, status: int | Non
 
 
 def _state(pod: Object) -> Object:
-    containers = pod.get("status", {}).get("containerStatuses", [])
-    return next((one.get("state", {}) for one in containers if one["name"] == constants.CONTAINER), {})
+    state: Object = pod_status.main_status(pod).get("state", {})
+    return state
 
 
 def _unready_since(pod: Object) -> float | None:
     conditions = pod.get("status", {}).get("conditions", [])
     unready = (one for one in conditions if one["type"] == "Ready" and one["status"] == "False")
-    return next((seconds(one.get("lastTransitionTime")) for one in unready), None)
+    return next((epoch(one.get("lastTransitionTime")) for one in unready), None)

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Sequence
 from daskstack.controller.jobs import files, outcomes
 from daskstack.controller.jobs.lines import Batch
 from daskstack.controller.jobs.runner import RefusedError, Runner
-from daskstack.controller.kubernetes import job_attempts, job_status
+from daskstack.controller.kubernetes import job_attempts, job_status, pod_status
 from daskstack.controller.kubernetes.api import Api, ApiError, Mirror, Object
 from daskstack.controller.kubernetes.copies import owned_metadata
 from daskstack.controller.kubernetes.job_logs import JobLogs
@@ -105,13 +105,13 @@ class KubernetesRunner(Runner):
         await self._api.change("DELETE", f"jobs/{job}", query=_WITH_PODS)
         # The garbage collector would too, but may have a queue.
         for pod in self._pods(job):
-            if not job_attempts.has_ended(pod):
+            if not pod_status.has_ended(pod):
                 await self._api.change("DELETE", f"pods/{pod['metadata']['name']}")
 
     async def release(self, job: str) -> None:
         """A Job that is left unfinished could still start a pod, and would hold up its CronJob."""
         found, pods = self._job(job), self._pods(job)
-        if found and not (job_status.verdict(found) and all(map(job_attempts.has_ended, pods))):
+        if found and not (job_status.verdict(found) and all(map(pod_status.has_ended, pods))):
             await self.stop(job)
         self._watched.discard(job)
         self._forget_what_has_gone(job)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from daskstack.controller.jobs import outcomes
 from daskstack.controller.kubernetes import job_attempts, pod_status
 from daskstack.controller.kubernetes.api import Object
-from daskstack.controller.kubernetes.job_attempts import seconds
+from daskstack.controller.kubernetes.pod_status import epoch
 from daskstack.protocol import constants
 from daskstack.protocol.job_manifest import SCRIPT, main_container, read_spec
 from daskstack.protocol.job_records import Attempt, JobRecord, JobSpec, spec_problem
@@ -50,7 +50,7 @@ def describe(job: Object) -> JobRecord:
     if spec_problem(spec):
         # Somebody else made it, and a record must fit its page.
         spec = replace(spec, arguments=[outcomes.clipped(" ".join(spec.arguments))] if spec.arguments else [])
-    created = seconds(metadata["creationTimestamp"]) or 0
+    created = epoch(metadata["creationTimestamp"]) or 0
     return JobRecord(metadata["name"], spec, created, image=container.get("image", ""))
 
 
@@ -93,7 +93,7 @@ def observe(
         if "deletionTimestamp" in pod["metadata"]:
             return record
         since = pod.get("status", {}).get("startTime") or pod["metadata"]["creationTimestamp"]
-        return _waiting(record, trouble, seconds(since) or now, now)
+        return _waiting(record, trouble, epoch(since) or now, now)
     if view.decided:
         return _decided(record, view.decided, now)
     if view.job is None:
@@ -117,12 +117,12 @@ def _attempts(
 
     def read(name: str) -> Attempt:
         pod = view.pods[name]
-        if name in view.gone and not (job_attempts.has_ended(pod) or job_attempts.is_lost(pod, now)):
+        if name in view.gone and not (pod_status.has_ended(pod) or job_attempts.is_lost(pod, now)):
             metadata = {"deletionTimestamp": None} | pod["metadata"]
             pod = pod | {"metadata": metadata, "status": pod.get("status", {}) | {"phase": "Failed"}}
         return job_attempts.read_attempt(pod, record.spec, event_of(name), now)
 
-    unseen_end = seconds((view.decided or {}).get("lastTransitionTime")) or now
+    unseen_end = epoch((view.decided or {}).get("lastTransitionTime")) or now
 
     def updated(attempt: Attempt) -> Attempt:
         if attempt.instance not in view.pods:
@@ -147,7 +147,7 @@ def _is_last(record: JobRecord) -> bool:
 
 
 def _decided(record: JobRecord, decided: Object, now: float) -> JobRecord:
-    at = seconds(decided.get("lastTransitionTime")) or now
+    at = epoch(decided.get("lastTransitionTime")) or now
     last = record.attempts[-1] if record.attempts else None
     if decided["type"] in _SUCCESSES:
         if last is None or last.reason == _UNSEEN:

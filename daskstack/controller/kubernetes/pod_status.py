@@ -54,12 +54,12 @@ _BACK_OFF_RESET_SECONDS = 600
 def read_pod(pod: Object) -> Instance | None:
     """None for a pod that has ended for good, such as an evicted one: its ReplicaSet has moved on."""
     status = pod.get("status", {})
-    if status.get("phase") in ("Succeeded", "Failed"):
+    if has_ended(pod):
         return None
     if is_stranded(pod) and _is_worker(pod):
         return None
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-    main, conditions = _main_container(pod), _conditions(pod)
+    main, conditions = main_status(pod), _conditions(pod)
     ended = _last_ending(main)
     is_stopping = "deletionTimestamp" in pod["metadata"]
     troubles = (_container_trouble(container, pod) for container in containers)
@@ -85,7 +85,7 @@ def read_ending(pod: Object, event: Trouble | None = None) -> Ending | None:
         return Ending(name, EVICTED, " ".join(event.detail.split()))
     if is_stranded(pod):
         return Ending(name, NODE_LOST, f"{_node(pod)} stopped answering")
-    if status.get("phase") not in ("Succeeded", "Failed"):
+    if not has_ended(pod):
         return None
     reason, message = status.get("reason", ""), status.get("message", "")
     disruption = _conditions(pod).get("DisruptionTarget", {})
@@ -96,7 +96,7 @@ def read_ending(pod: Object, event: Trouble | None = None) -> Ending | None:
     if reason:
         # Whatever else a kubelet gives as a reason, it has thrown the pod out or has refused it.
         return Ending(name, EVICTED, " ".join(message.split()) or reason)
-    ended = _main_container(pod).get("state", {}).get("terminated", {})
+    ended = main_status(pod).get("state", {}).get("terminated", {})
     if ended.get("reason") == OUT_OF_MEMORY:
         return Ending(name, OUT_OF_MEMORY)
     # A worker that has drained exits with 0, and has cost its jobs nothing.
@@ -110,23 +110,27 @@ def read_span(pod: Object, exists: bool, now: float) -> Span | None:
 
     A pod that went without a word from its kubelet ends `now`, or if it is stranded when it was deleted.
     """
-    status, main = pod.get("status", {}), _main_container(pod)
-    if (began := _epoch(status.get("startTime"))) is None:
+    status, main = pod.get("status", {}), main_status(pod)
+    if (began := epoch(status.get("startTime"))) is None:
         return None
     states = (one.get("state", {}) for one in status.get("containerStatuses", []))
-    ends = [_epoch(one.get("terminated", {}).get("finishedAt")) for one in states]
-    is_over, ended = status.get("phase") in ("Succeeded", "Failed"), None if exists else now
+    ends = [epoch(one.get("terminated", {}).get("finishedAt")) for one in states]
+    is_over, ended = has_ended(pod), None if exists else now
     if (is_over or not exists) and ends and None not in ends:
         ended = max(filter(None, ends))
     elif is_over:
         # Such a pod may stay listed for days, so the time at which it is seen or deleted says nothing.
-        changes = (_epoch(one.get("lastTransitionTime")) for one in _conditions(pod).values())
+        changes = (epoch(one.get("lastTransitionTime")) for one in _conditions(pod).values())
         ended = max(filter(None, changes), default=began)
     elif is_stranded(pod):
-        deleted = _epoch(pod["metadata"]["deletionTimestamp"]) or now
+        deleted = epoch(pod["metadata"]["deletionTimestamp"]) or now
         ended = deleted - pod["metadata"].get("deletionGracePeriodSeconds", 0)
     last = _last_ending(main)
-    return Span(began, ended, _epoch(last.get("finishedAt")) if last.get("reason") == OUT_OF_MEMORY else None)
+    return Span(began, ended, epoch(last.get("finishedAt")) if last.get("reason") == OUT_OF_MEMORY else None)
+
+
+def has_ended(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
 def is_stranded(pod: Object) -> bool:
@@ -167,7 +171,7 @@ def _conditions(pod: Object) -> dict[str, Object]:
     return {condition["type"]: condition for condition in pod.get("status", {}).get("conditions", [])}
 
 
-def _main_container(pod: Object) -> Object:
+def main_status(pod: Object) -> Object:
     containers = pod.get("status", {}).get("containerStatuses", [])
     return next((one for one in containers if one["name"] == CONTAINER), {})
 
@@ -229,11 +233,11 @@ def _failed_starts(container: Object, pod: Object) -> int:
 
 
 def _seconds_until_end(start: str | None, run: Object) -> float:
-    began, ended = _epoch(start), _epoch(run.get("finishedAt"))
+    began, ended = epoch(start), epoch(run.get("finishedAt"))
     return ended - began if began and ended else 0
 
 
-def _epoch(stamp: str | None) -> float | None:
+def epoch(stamp: str | None) -> float | None:
     # A container that could not be started has the start of the epoch as its own.
     if not stamp or stamp.startswith("1970"):
         return None
