@@ -82,7 +82,9 @@ def test_a_store_that_is_away_loses_nothing(store):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"junk", gzip.compress(json.dumps({"version": 2, "records": {}}).encode())]
+    "content",
+    [b"", b"junk", gzip.compress(json.dumps({"version": 2, "records": {}}).encode())],
+    ids=["empty", "junk", "newer"],
 )
 def test_a_page_that_cannot_be_read_is_never_overwritten(store, content, caplog):
     async def check():
